@@ -1,0 +1,1 @@
+"""Running a network outside the engine: on Lava."""

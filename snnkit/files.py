@@ -1,0 +1,51 @@
+"""Writing outputs so that a failure leaves any earlier file whole."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from snnkit.errors import OutputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> None:
+    """Fail now, and not after a long job, if `path` cannot be written."""
+    with _scratch_beside(path):
+        pass
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Give a scratch path to write to, which replaces `path` if the block ends without error."""
+    with _scratch_beside(path) as (scratch, final):
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        if final.exists():
+            shutil.copymode(final, scratch)
+        scratch.replace(final)
+
+
+@contextmanager
+def _scratch_beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
+    try:
+        final = Path(path).resolve()  # write through a symlink, not over it
+        if final.exists() and not final.is_file():
+            raise OutputError(f"cannot write {path}: it is not a regular file")
+        if final.exists() and not os.access(final, os.W_OK):
+            raise OutputError(f"cannot write {path}: it is read-only")
+        scratch = final.with_name(f".{secrets.token_hex(4)}{final.suffix}")
+        scratch.touch(exist_ok=False)
+        try:
+            yield scratch, final
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise OutputError(f"cannot write {path}: {reason}") from error

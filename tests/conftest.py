@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+
+DATA = Path(os.environ.get("SNNKIT_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Find a third party's file or folder, which is not in the repository, or skip the test."""
+
+    def find(name):
+        if not (DATA / name).exists():
+            pytest.skip(f"needs {name} in the folder that SNNKIT_TEST_DATA names")
+        return DATA / name
+
+    return find
