@@ -1,0 +1,31 @@
+"""The float DNN graph that conversion works on, and the readers that build it."""
+
+from snnkit.conversion.dnn.graph import INPUT, Dnn, Node
+from snnkit.conversion.dnn.operators import (
+    AdaptiveAvgPool,
+    Add,
+    Affine,
+    AvgPool,
+    Conv,
+    Dense,
+    MaxPool,
+    Operator,
+    Relu,
+    Reshape,
+)
+
+__all__ = [
+    "INPUT",
+    "AdaptiveAvgPool",
+    "Add",
+    "Affine",
+    "AvgPool",
+    "Conv",
+    "Dense",
+    "Dnn",
+    "MaxPool",
+    "Node",
+    "Operator",
+    "Relu",
+    "Reshape",
+]
