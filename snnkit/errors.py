@@ -31,3 +31,7 @@ class ConversionError(SnnkitError):
 
 class BackendError(SnnkitError):
     """A back end is missing or has failed."""
+
+
+class SnnkitWarning(UserWarning):
+    """A result was computed as asked, but there is reason to doubt it."""

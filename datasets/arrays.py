@@ -1,0 +1,85 @@
+"""Data sets from what is already in Python: arrays, and torch's tensors, loaders and data sets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sized
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snnkit.datasets.dataset import Dataset, Indices
+from snnkit.errors import DataError
+
+
+def from_memory(data: Any) -> Dataset:
+    """Take `x`, `(x, y)`, a sequence of samples or of `(sample, label)`, or a loader of batches."""
+    if isinstance(data, tuple) and len(data) == 2:
+        return _from_arrays(*data)
+    if hasattr(data, "__array__"):
+        return _from_arrays(data, None)
+    if isinstance(data, Sized) and hasattr(data, "__getitem__") and not hasattr(data, "keys"):
+        return _from_sequence(data)
+    if isinstance(data, Iterable) and not hasattr(data, "keys"):
+        batches = [_pair(batch) for batch in data]
+        if not batches:
+            raise DataError("the data has no samples")
+        x, y = zip(*batches, strict=True)
+        return _from_arrays(_joined(x), None if y[0] is None else _joined(y))
+    raise DataError(
+        f"data must be a path, an array, (x, y), a data set or a loader, got {type(data).__name__}"
+    )
+
+
+def as_labels(y: Any) -> NDArray[np.int64]:
+    """Class numbers, from a list, a row or a column of them, or from one-hot rows."""
+    labels = _array(y)
+    if labels.dtype.kind not in "biuf":
+        raise DataError(f"labels must be class numbers, got {labels.dtype.name}")
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        if np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+            return np.asarray(labels.argmax(axis=1), np.int64)
+    if labels.size != max(labels.shape, default=1) and labels.size:
+        raise DataError(f"labels must be class numbers or one-hot rows, got shape {labels.shape}")
+    wrong = ~((labels >= 0) & (labels < 2**31) & (labels == np.floor(labels * 1.0)))
+    if wrong.any():
+        raise DataError(f"labels must be whole numbers from 0, got {labels[wrong].flat[0]}")
+    return labels.astype(np.int64).ravel()
+
+
+def _from_arrays(x: Any, y: Any) -> Dataset:
+    samples = _array(x)
+    if not samples.ndim:
+        raise DataError("data must be a batch of samples, got one value")
+    return Dataset(len(samples), samples.__getitem__, None if y is None else as_labels(y))
+
+
+def _from_sequence(items: Any) -> Dataset:
+    def read(indices: Indices) -> NDArray[Any]:
+        return _joined(_array(_pair(items[int(index)])[0])[None] for index in indices)
+
+    if not len(items) or _pair(items[0])[1] is None:
+        return Dataset(len(items), read)
+    labels = _joined(_array(_pair(items[index])[1])[None] for index in range(len(items)))
+    return Dataset(len(items), read, as_labels(labels))
+
+
+def _pair(item: Any) -> tuple[Any, Any]:
+    """Tell a `(sample, label)` or `(sample,)`, as torch gives them, from a bare sample."""
+    if isinstance(item, tuple | list) and len(item) in (1, 2) and hasattr(item[0], "__array__"):
+        return item[0], item[1] if len(item) == 2 else None
+    return item, None
+
+
+def _joined(batches: Iterable[Any]) -> NDArray[Any]:
+    arrays = [_array(batch) for batch in batches]
+    if len(shapes := {array.shape[1:] for array in arrays}) > 1:
+        raise DataError(f"samples must have one shape, got {min(shapes)} and {max(shapes)}")
+    return np.concatenate([np.atleast_1d(array) for array in arrays])
+
+
+def _array(values: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"the data is not an array: {error}") from error

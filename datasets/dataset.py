@@ -1,0 +1,104 @@
+"""`Dataset`: samples that are read when they are needed, with their labels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from snnkit.errors import DataError, OptionError
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`size` samples, of which `read(indices)` gives a batch. It also serves as a torch data set.
+
+    `labels` is None for unlabelled data. `class_names`, if there are any, is what they index.
+    """
+
+    size: int
+    read: Callable[[Indices], Any]
+    labels: NDArray[Any] | None = None
+    class_names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.labels is not None and len(self.labels) != self.size:
+            raise DataError(f"there are {self.size} samples but {len(self.labels)} labels")
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: int) -> Any:
+        sample = self.read(np.array([range(self.size)[index]]))[0]
+        return sample if self.labels is None else (sample, self.labels[index])
+
+    def samples(self) -> Any:
+        """Read all the samples, as one batch."""
+        return self.read(np.arange(self.size))
+
+    def batches(self, size: int) -> Iterator[tuple[Any, NDArray[Any] | None]]:
+        """Give samples and their labels, in order."""
+        for start in range(0, self.size, size):
+            indices = np.arange(start, min(start + size, self.size))
+            yield self.read(indices), None if self.labels is None else self.labels[indices]
+
+    def subset(self, indices: ArrayLike) -> Dataset:
+        chosen = np.asarray(indices, np.intp)
+        labels = None if self.labels is None else self.labels[chosen]
+        return Dataset(len(chosen), lambda i: self.read(chosen[i]), labels, self.class_names)
+
+    def limit(self, count: int | None, seed: int = 0) -> Dataset:
+        """Draw at most `count` samples, each class in proportion, and keep their order."""
+        if count is not None and count < 1:
+            raise OptionError(f"limit must be at least 1, got {count}")
+        if count is None or count >= self.size:
+            return self
+        rng = np.random.default_rng(seed)
+        order = rng.permutation(self.size)
+        if self.labels is not None and self.labels.ndim == 1:
+            order = order[np.argsort(self.labels[order], kind="stable")]
+        # Even strides through the classes, laid end to end, give each its share to within one.
+        strides = (np.arange(count) * self.size + rng.integers(self.size)) // count
+        return self.subset(np.sort(order[strides]))
+
+    def for_classes(self, count: int, names: Sequence[str] = ()) -> Dataset:
+        """Renumber the labels as a model with `count` classes, perhaps named, numbers them.
+
+        Names are matched to the model's. Failing that, a name that is a number is that class.
+        Names in no other way known stand in their order, if the model has none and as many classes.
+        """
+        if self.labels is None:
+            return self
+        if not self.class_names:
+            if (top := self.labels.max(initial=0)) >= count:
+                raise DataError(f"the data has label {top}, but the model has {count} classes")
+            return replace(self, class_names=tuple(names))
+        numbers = _class_numbers(self.class_names, count, names)
+        if not names and len(numbers) == count:
+            names = [self.class_names[index] for index in np.argsort(numbers)]
+        return replace(self, labels=np.array(numbers)[self.labels], class_names=tuple(names))
+
+
+def _class_numbers(found: Sequence[str], count: int, names: Sequence[str]) -> list[int]:
+    for spelling in (str, str.casefold):
+        known = {spelling(name): number for number, name in enumerate(names)}
+        if len(known) == len(names) and all(spelling(name) in known for name in found):
+            return [known[spelling(name)] for name in found]
+    # A model whose own names are numbers, such as 1 to 10, does not count them from 0.
+    renumbered = any(name.isdecimal() and int(name) != i for i, name in enumerate(names))
+    if not renumbered and all(name.isdecimal() and int(name) < count for name in found):
+        return [int(name) for name in found]
+    if names:
+        stray = next(name for name in found if name not in names)
+        raise DataError(f"the model has no class {stray!r}; it has {', '.join(names)}")
+    if len(found) != count:
+        raise DataError(
+            f"the data has {len(found)} named classes and the model {count} unnamed ones, so they "
+            "cannot be matched; name each folder by its class number"
+        )
+    return list(range(count))

@@ -1,0 +1,6 @@
+"""`python -m snnkit`."""
+
+from snnkit.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="snnkit")

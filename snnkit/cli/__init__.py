@@ -1,0 +1,51 @@
+"""The `snnkit` command. Each command parses its arguments, calls the library and prints.
+
+Commands import the library inside their functions, so that `--help` is quick.
+"""
+
+from __future__ import annotations
+
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from snnkit.cli.output import print_message
+from snnkit.errors import SnnkitError, SnnkitWarning
+
+COMMANDS = ("demo", "convert", "evaluate", "verify", "inspect")
+"""Each is the function of that name in the module of that name."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", SnnkitWarning)
+                warnings.showwarning = lambda message, *_, **__: print_message("Warning", message)
+                return super().invoke(ctx)
+        except SnnkitError as error:
+            print_message("Error", error)
+            ctx.exit(1)
+        except MemoryError:
+            print_message("Error", "out of memory")
+            ctx.exit(1)
+        except KeyboardInterrupt:
+            print_message("Error", "interrupted")
+            ctx.exit(130)  # as shells report an end by Ctrl-C
+
+
+@click.group("snnkit", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="snnkit")
+def main() -> None:
+    """From a trained DNN to a spiking network for Loihi 2, through Lava."""

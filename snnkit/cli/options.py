@@ -1,0 +1,48 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path, readable=False)
+"""Not checked here: a missing file is bad input, which the library names, and not bad usage."""
+
+
+class Numbers(click.ParamType):  # type: ignore[type-arg]
+    """One number, or several with commas between."""
+
+    name = "n[,n...]"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, ...]:
+        return tuple(click.FLOAT.convert(part, param, ctx) for part in str(value).split(","))
+
+
+model = click.argument("model", type=PATH)
+output = click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
+backend = click.option(
+    "--backend",
+    type=click.Choice(["engine", "lava"]),
+    default="engine",
+    show_default=True,
+    help="Where the network runs.",
+)
+limit = click.option(
+    "--limit", type=click.IntRange(min=1), metavar="N", help="Use a stratified sample of N."
+)
+seed = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random choices."
+)
+mean = click.option(
+    "--mean", type=Numbers(), help="Subtract this from the input: one number, or one a channel."
+)
+std = click.option("--std", type=Numbers(), help="Then divide by this. The model remembers both.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def split(default: str) -> Any:
+    """`--split`, for a command that takes `default` from data that has several."""
+    text = f"The split of the data.  [default: {default}, or the only one]"
+    return click.option("--split", metavar="NAME", help=text)

@@ -1,0 +1,88 @@
+"""Printing: results on stdout, progress and messages on stderr. Users' text is never markup."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(result, allow_nan=False))
+
+
+def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+    """Print rows. Numbers are set to the right; with no header, rows are names and values."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, show_header=bool(header))
+    rows = list(rows)
+    for index, title in enumerate(header or ("", "")):
+        numeric = bool(header) and all(_is_figure(row[index]) for row in rows)
+        table.add_column(Text(title), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console = Console()
+    if not console.is_terminal:  # a file or a pipe has no width to fold lines at
+        console.width = 10_000
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_message(kind: str, message: object) -> None:
+    """Print one line on stderr."""
+    click.echo(f"{kind}: {_printable(str(message))}", err=True)
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:.2%}"
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[..., None]]:
+    """Show a bar on a terminal. Gives `update(done, total)`, which also takes `description=`."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task(description, total=None)
+
+        def update(
+            done: int | None = None, total: int | None = None, description: str | None = None
+        ) -> None:
+            bar.update(task, completed=done, total=total, description=description)
+
+        yield update
+
+
+def _is_figure(value: object) -> bool:
+    return value is None or isinstance(value, int | float) or str(value).endswith("%")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "" if value is None else _printable(str(value))
+
+
+def _printable(text: str) -> str:
+    """Spell out line breaks and terminal escapes, which a file's name or content may hold."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

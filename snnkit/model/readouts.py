@@ -1,0 +1,65 @@
+"""Readouts, which turn a network's output spikes into real values and decisions."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snnkit.errors import OptionError
+from snnkit.network.record import Record
+
+
+@dataclass(frozen=True, eq=False)
+class Readout(Record, ABC):
+    """The base of all readouts. Unless one says otherwise, it picks a class."""
+
+    metric: ClassVar[str] = "accuracy"
+    """What the mean of `score` is called."""
+
+    @abstractmethod
+    def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
+        """Turn output spikes `[batch, steps, ...]` into real values `[batch, ...]`."""
+
+    def classes(self, shape: tuple[int, ...]) -> int | None:
+        """Count the classes that an output of this shape tells apart, if decisions are classes."""
+        return max(2, math.prod(shape))
+
+    def decide(self, values: NDArray[np.float64]) -> NDArray[Any]:
+        """Pick the largest value, the first if tied. A lone output is the logit of class 1."""
+        flat = values.reshape(len(values), math.prod(values.shape[1:]))
+        return np.asarray(flat[:, 0] > 0 if flat.shape[1] == 1 else flat.argmax(axis=1), np.int64)
+
+    def score(self, decisions: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:
+        """Mark each decision, from 0 to 1."""
+        return np.asarray(decisions == labels, np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Readout):
+    """Gives `scale * (each output's spikes, summed over the steps) + offset`.
+
+    `scale` and `offset` broadcast to the output's shape, and restore the source DNN's units.
+    """
+
+    scale: Any = 1.0
+    offset: Any = 0.0
+
+    def __post_init__(self) -> None:
+        for field in ("scale", "offset"):
+            values = np.array(getattr(self, field), np.float64)
+            if not np.isfinite(values).all():
+                raise OptionError(f"a readout's {field} must be finite")
+            values.flags.writeable = False
+            self._set(**{field: values})
+
+    def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
+        return np.asarray(output.sum(axis=1, dtype=np.int64) * self.scale + self.offset)
+
+
+READOUTS: tuple[type[Readout], ...] = (Sum,)
+"""The readouts that a model file can hold."""
