@@ -23,7 +23,7 @@ Indices = NDArray[np.intp]
 
 
 class Synapses(NamedTuple):
-    """A connection written out: one entry in each array for each synapse whose weight is not 0."""
+    """A connection written out, with one entry in each array for each synapse."""
 
     sources: Indices
     targets: Indices
@@ -78,13 +78,14 @@ class Connection(Record, ABC):
     def max_delay(self) -> int:
         return int(self.delay.max() + self.axon_delay.max())
 
-    def synapses(self, source: Shape, target: Shape) -> Synapses:
-        """Write the connection out, between populations of these shapes."""
+    def synapses(self, source: Shape, target: Shape, *, zeros: bool = False) -> Synapses:
+        """Write the connection out; synapses of weight 0 only with `zeros`."""
         sources, targets, entries = self._wiring(source, target)
         weights = self.weights.ravel()[entries]
         delays = np.broadcast_to(self.delay, self.weights.shape).ravel()[entries]
         delays += np.broadcast_to(self.axon_delay, source).ravel()[sources]
-        return Synapses(sources, targets, weights, delays)
+        kept = slice(None) if zeros else weights != 0
+        return Synapses(sources[kept], targets[kept], weights[kept], delays[kept])
 
     @abstractmethod
     def check_shapes(self, source: Shape, target: Shape) -> None:
@@ -100,7 +101,7 @@ class Connection(Record, ABC):
 
     @abstractmethod
     def _wiring(self, source: Shape, target: Shape) -> tuple[Indices, Indices, Indices]:
-        """The source, target and flat index into `weights` of each synapse that is not 0."""
+        """The source, target and flat index into `weights` of each synapse."""
 
     def _checked_weights(self) -> Ints:
         field = f"{self}: weights"
@@ -132,7 +133,7 @@ class Dense(Connection):
         return np.asarray(values.sum(axis=1, dtype=np.int64))
 
     def _wiring(self, source: Shape, target: Shape) -> tuple[Indices, Indices, Indices]:
-        entries = np.flatnonzero(self.weights)
+        entries = np.arange(self.weights.size)
         targets, sources = np.divmod(entries, self.weights.shape[1])
         return sources, targets, entries
 
@@ -205,12 +206,10 @@ class Conv(Connection):
         pair = np.arange(channels_out * per_group)
         out, within = np.divmod(pair, per_group)
         channel_in = out // (channels_out // self.groups) * per_group + within
-        entries = np.add.outer(pair * height * width, tap)
-        used = self.weights.ravel()[entries] != 0
         return (
-            np.add.outer(channel_in * math.prod(source[1:]), pixel_in)[used],
-            np.add.outer(out * math.prod(target[1:]), pixel_out)[used],
-            entries[used],
+            np.add.outer(channel_in * math.prod(source[1:]), pixel_in).ravel(),
+            np.add.outer(out * math.prod(target[1:]), pixel_out).ravel(),
+            np.add.outer(pair * height * width, tap).ravel(),
         )
 
     def _axis_taps(
@@ -264,8 +263,8 @@ class Sparse(Connection):
         return np.bincount(self.targets, values, minlength=1).astype(np.int64)
 
     def _wiring(self, source: Shape, target: Shape) -> tuple[Indices, Indices, Indices]:
-        entries = np.flatnonzero(self.weights)
-        return self.sources[entries].astype(np.intp), self.targets[entries].astype(np.intp), entries
+        entries = np.arange(self.weights.size)
+        return self.sources.astype(np.intp), self.targets.astype(np.intp), entries
 
 
 CONNECTIONS: tuple[type[Connection], ...] = (Dense, Conv, Sparse)

@@ -124,7 +124,7 @@ class Network(Record):
         return self[connection.source].shape, self[connection.target].shape
 
     def check_input(self, spikes: ArrayLike) -> NDArray[Any]:
-        """Check input spikes `[batch, steps, *input_shape]`; give them as uint8, or int32 if graded.
+        """Check spikes `[batch, steps, *input_shape]`; give them as uint8, or int32 if graded.
 
         Input that is broadcast along its steps stays so, and costs the memory of one step.
         """

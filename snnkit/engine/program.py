@@ -1,0 +1,210 @@
+"""A network flattened into a few arrays, so that one compiled kernel runs any network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from snnkit.engine.wiring import FAN, LINE, ROW, neuron_order, padded, wire
+from snnkit.network import (
+    LIF,
+    Delta,
+    Graded,
+    Input,
+    Network,
+    Neuron,
+    Population,
+    Sigma,
+    SigmaDelta,
+    SoftResetIF,
+)
+
+
+class Kind(IntEnum):
+    INPUT = 0
+    LIF = 1
+    SOFT_RESET = 2
+    GRADED = 3
+    SIGMA = 4
+    DELTA = 5
+    SIGMA_DELTA = 6
+
+
+POPULATION = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "size",
+            "stride",  # the size, padded
+            "neurons_at",  # in `order`, `bias` and `head_start`
+            "variables",
+            "state_at",  # in a sample's memory: one stride for each variable
+            "inbox_at",  # in a sample's memory: a ring of one stride for each of `slots` steps
+            "slots",
+            "first_connection",
+            "stop_connection",
+            "graded",
+        )
+    ]
+    + [
+        (name, np.int32)
+        for name in ("kind", "threshold", "du", "dv", "relu", "cum_error", "scale_exp", "state_exp")
+    ]
+)
+CONNECTION = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "target",
+            "fans_at",
+            "rows_at",
+            "weights_at",
+            "width",
+            "weight_exp",
+            "delay",  # the shortest
+            "span",  # the number of delays from the shortest to the longest
+            "sums_at",  # in a thread's sums
+            "safe_spike",  # the largest spike with which no sum can pass 32 bits
+        )
+    ]
+)
+
+
+class Program(NamedTuple):
+    """Populations in firing order, each with the connections that leave it."""
+
+    populations: NDArray[Any]
+    connections: NDArray[Any]
+    order: NDArray[np.uint32]
+    bias: NDArray[np.int32]
+    head_start: NDArray[np.int32]
+    fans: NDArray[Any]
+    rows: NDArray[Any]
+    weights: NDArray[np.int16]
+    memory_size: int
+    sums_size: int
+
+
+def flatten(network: Network) -> Program:
+    populations = np.zeros(len(network.populations), POPULATION)
+    connections = np.zeros(len(network.connections), CONNECTION)
+    index = {p.name: i for i, p in enumerate(network.firing_order)}
+    order, bias, head_start = _Heap(np.uint32), _Heap(np.int32), _Heap(np.int32)
+    fans, rows, weights = _Heap(FAN), _Heap(ROW), _Heap(np.int16)
+    memory_size = sums_size = wired = 0
+
+    for entry, population in zip(populations, network.firing_order, strict=True):
+        scalars, own_bias, own_head_start = _parameters(population.neuron)
+        stride, variables = padded(population.size), len(population.neuron.variables)
+        slots = 1 + max((c.max_delay for c in network.incoming(population.name)), default=0)
+        outgoing = network.outgoing(population.name)
+        bias.add(_in_order(own_bias, population))
+        head_start.add(_in_order(own_head_start, population))
+        _fill(
+            entry,
+            size=population.size,
+            stride=stride,
+            neurons_at=order.add(neuron_order(population)),
+            variables=variables,
+            state_at=memory_size,
+            inbox_at=memory_size + variables * stride,
+            slots=slots,
+            first_connection=wired,
+            stop_connection=wired + len(outgoing),
+            graded=population.neuron.sends_graded,
+            **scalars,
+        )
+        if population.name != network.input:
+            memory_size += (variables + slots) * stride
+
+        for connection in outgoing:
+            target = network[connection.target]
+            wiring = wire(connection, population, target)
+            span = connection.max_delay - connection.min_delay + 1
+            gain = int(connection.sum_by_target(np.abs(connection.weights)).max())
+            _fill(
+                connections[wired],
+                target=index[target.name],
+                fans_at=fans.add(wiring.fans),
+                rows_at=rows.add(wiring.rows),
+                weights_at=weights.add(wiring.weights),
+                width=wiring.width,
+                weight_exp=connection.weight_exp,
+                delay=connection.min_delay,
+                span=span,
+                sums_at=sums_size,
+                safe_spike=(2**31 - 1) // max(1, gain << max(0, connection.weight_exp)),
+            )
+            sums_size += span * padded(target.size)
+            wired += 1
+
+    heaps: Sequence[Any] = [h.joined() for h in (order, bias, head_start, fans, rows, weights)]
+    return Program._make([populations, connections, *heaps, memory_size, sums_size])
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros that start on a cache line, as vectors are loaded fastest."""
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + LINE, np.uint8)
+    start = -raw.ctypes.data % LINE
+    return raw[start : start + size].view(dtype)
+
+
+class _Heap:
+    """Arrays laid end to end, each starting on a cache line."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._dtype, self._size = dtype, 0
+        self._parts: list[tuple[int, NDArray[Any]]] = []
+
+    def add(self, part: NDArray[Any]) -> int:
+        start = self._size
+        self._parts.append((start, part))
+        self._size += padded(len(part))
+        return start
+
+    def joined(self) -> NDArray[Any]:
+        whole = aligned_zeros(self._size, self._dtype)
+        for start, part in self._parts:
+            whole[start : start + len(part)] = part
+        return whole
+
+
+def _parameters(n: Neuron) -> tuple[dict[str, int], Any, Any]:
+    """A neuron's fields in `POPULATION`, its bias and its head start, as its step takes them."""
+    match n:
+        case Input():
+            return {"kind": Kind.INPUT}, 0, 0
+        case LIF():
+            scalars = {"kind": Kind.LIF, "threshold": n.threshold, "du": n.du, "dv": n.dv}
+            return scalars, n.bias_mant << n.bias_exp, 0
+        case SoftResetIF():
+            return {"kind": Kind.SOFT_RESET, "threshold": n.threshold}, n.bias, n.head_start
+        case Graded():
+            return {"kind": Kind.GRADED, "threshold": n.threshold, "relu": n.relu}, n.bias, 0
+        case Sigma():
+            return {"kind": Kind.SIGMA}, 0, 0
+        case Delta() | SigmaDelta():
+            scalars = {
+                "threshold": n.threshold << n.scale_exp,
+                "cum_error": n.cum_error,
+                "scale_exp": n.scale_exp,
+                "state_exp": n.state_exp,
+            }
+            if isinstance(n, Delta):
+                return {"kind": Kind.DELTA, **scalars}, 0, 0
+            return {"kind": Kind.SIGMA_DELTA, "relu": n.relu, **scalars}, n.bias << n.scale_exp, 0
+    raise NotImplementedError(f"the engine has no step for {type(n).__name__}")
+
+
+def _in_order(values: Any, population: Population) -> NDArray[Any]:
+    return np.broadcast_to(values, population.shape).ravel()[neuron_order(population)]
+
+
+def _fill(entry: Any, **fields: int) -> None:
+    for name, value in fields.items():
+        entry[name] = value
