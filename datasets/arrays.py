@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,11 @@ def from_memory(data: Any) -> Dataset:
         return _from_arrays(*data)
     if hasattr(data, "__array__"):
         return _from_arrays(data, None)
-    if isinstance(data, Sized) and hasattr(data, "__getitem__") and not hasattr(data, "keys"):
-        return _from_sequence(data)
-    if isinstance(data, Iterable) and not hasattr(data, "keys"):
-        batches = [_pair(batch) for batch in data]
-        if not batches:
-            raise DataError("the data has no samples")
-        x, y = zip(*batches, strict=True)
-        return _from_arrays(_joined(x), None if y[0] is None else _joined(y))
+    if not isinstance(data, Mapping):
+        if isinstance(data, Sized) and hasattr(data, "__getitem__") and not _holds_batches(data):
+            return _from_sequence(data)
+        if isinstance(data, Iterable):
+            return _from_batches(data)
     raise DataError(
         f"data must be a path, an array, (x, y), a data set or a loader, got {type(data).__name__}"
     )
@@ -36,9 +33,9 @@ def as_labels(y: Any) -> NDArray[np.int64]:
     labels = _array(y)
     if labels.dtype.kind not in "biuf":
         raise DataError(f"labels must be class numbers, got {labels.dtype.name}")
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        if np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-            return np.asarray(labels.argmax(axis=1), np.int64)
+    wide = labels.ndim == 2 and labels.shape[1] > 1
+    if wide and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        return np.asarray(labels.argmax(axis=1), np.int64)
     if labels.size != max(labels.shape, default=1) and labels.size:
         raise DataError(f"labels must be class numbers or one-hot rows, got shape {labels.shape}")
     wrong = ~((labels >= 0) & (labels < 2**31) & (labels == np.floor(labels * 1.0)))
@@ -62,6 +59,21 @@ def _from_sequence(items: Any) -> Dataset:
         return Dataset(len(items), read)
     labels = _joined(_array(_pair(items[index])[1])[None] for index in range(len(items)))
     return Dataset(len(items), read, as_labels(labels))
+
+
+def _from_batches(loader: Iterable[Any]) -> Dataset:
+    """Go through a loader once and keep it all, since it may shuffle or not start again."""
+    batches = [_pair(batch) for batch in loader]
+    if not batches:
+        raise DataError("the data has no samples")
+    x, y = zip(*batches, strict=True)
+    return _from_arrays(_joined(x), None if y[0] is None else _joined(y))
+
+
+def _holds_batches(items: Any) -> bool:
+    """Whether this is a loader made into a list, with a label for each row of its items."""
+    x, y = _pair(items[0]) if isinstance(items, list) and items else (None, None)
+    return y is not None and np.ndim(x) > 1 and np.shape(y) == np.shape(x)[:1]
 
 
 def _pair(item: Any) -> tuple[Any, Any]:

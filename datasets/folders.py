@@ -23,14 +23,13 @@ def find_samples(path: Path, request: Request, suffixes: Container[str]) -> Samp
     """List the files with these suffixes. Files that lie in no class folder have no labels."""
     if not _files(path, suffixes, most=1):
         return Samples([])
-    folders = _folders(path)
-    splits = {split_named(folder.name): folder for folder in folders}
-    # `train` is also a class of vehicle. As a split it holds folders, or has only splits beside it.
+    splits = {split_named(folder.name): folder for folder in _folders(path)}
+    # `train` may be a class. As a split it has only splits beside it, or no own files.
     if None in splits:
-        splits = {split: folder for split, folder in splits.items() if split and _folders(folder)}
+        splits = {name: p for name, p in splits.items() if name and not _loose(p, suffixes)}
     root = request.pick(path, splits or {None: path})
     classes = {folder.name: _files(folder, suffixes) for folder in _folders(root)}
-    loose = [p for p in visible(root) if p.suffix.lower() in suffixes] if root.is_dir() else [root]
+    loose = _loose(root, suffixes)
     if not any(classes.values()):
         return Samples(loose)
     if loose:
@@ -42,6 +41,10 @@ def find_samples(path: Path, request: Request, suffixes: Container[str]) -> Samp
 
 def _folders(path: Path) -> list[Path]:
     return [entry for entry in visible(path) if entry.is_dir()] if path.is_dir() else []
+
+
+def _loose(path: Path, suffixes: Container[str]) -> list[Path]:
+    return [p for p in (visible(path) if path.is_dir() else [path]) if p.suffix.lower() in suffixes]
 
 
 def _files(path: Path, suffixes: Container[str], most: int | None = None) -> list[Path]:

@@ -1,1 +1,45 @@
-"""From a trained DNN or event-camera data to a spiking network on Loihi 2."""
+"""From a trained DNN or event-camera data to a spiking network on Loihi 2.
+
+Names and subpackages load on first use, so that importing snnkit costs nothing.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+_EXPORTS = {
+    "Engine": "engine",
+    "Model": "model",
+    "Network": "network",
+    "SnnkitError": "errors",
+    "convert": "conversion",
+    "evaluate": "model",
+    "load": "model",
+    "load_data": "datasets",
+    "simulate": "deploy.backends",
+    "verify": "model",
+}
+
+if TYPE_CHECKING:
+    from snnkit.conversion import convert as convert
+    from snnkit.datasets import load_data as load_data
+    from snnkit.deploy.backends import simulate as simulate
+    from snnkit.engine import Engine as Engine
+    from snnkit.errors import SnnkitError as SnnkitError
+    from snnkit.model import Model as Model
+    from snnkit.model import evaluate as evaluate
+    from snnkit.model import load as load
+    from snnkit.model import verify as verify
+    from snnkit.network import Network as Network
+else:
+    __all__ = list(_EXPORTS)
+
+    def __getattr__(name):
+        if name in _EXPORTS:
+            return getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+        if name.isidentifier() and name[0] != "_" and find_spec(f"{__name__}.{name}"):
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *_EXPORTS})

@@ -1,6 +1,8 @@
 """`Model`, its file, its readouts, and what is measured on it."""
 
+from snnkit.model.evaluation import Evaluation, evaluate
 from snnkit.model.model import Model, load
 from snnkit.model.readouts import READOUTS, Readout, Sum
+from snnkit.model.summary import summarise
 
-__all__ = ["READOUTS", "Model", "Readout", "Sum", "load"]
+__all__ = ["READOUTS", "Evaluation", "Model", "Readout", "Sum", "evaluate", "load", "summarise"]

@@ -51,12 +51,9 @@ class Model(Record):
             raise OptionError(f"provenance must be fit for JSON: {error}") from error
         self._set(class_names=tuple(map(str, self.class_names)), provenance=provenance)
         self._check_ends()
-        if self.class_names and not len(set(self.class_names)) == len(self.class_names) == (
-            self.classes
-        ):
-            raise OptionError(
-                f"class_names must be {self.classes} different names, got {self.class_names}"
-            )
+        names = self.class_names
+        if names and not len(set(names)) == len(names) == self.classes:
+            raise OptionError(f"class_names must be {self.classes} different names, got {names}")
 
     @property
     def steps(self) -> int:
@@ -98,7 +95,8 @@ class Model(Record):
         with open_backend(self.network, backend) as runner:
             for spikes, labels in self.encode(data):
                 run = runner.run(spikes)
-                overflows.update(run.counts.overflows if run.counts else {})
+                if run.counts:
+                    overflows.update({p: int(n.sum()) for p, n in run.counts.overflows.items()})
                 yield run, labels
         if where := ", ".join(map(repr, +overflows)):
             message = f"{overflows.total()} values overflowed the chip's fields, in {where}"
@@ -131,3 +129,8 @@ _KINDS = (Model, Network, Population, *NEURONS, *CONNECTIONS, *ENCODERS, *READOU
 def load(path: PathLike) -> Model:
     """Open a model file."""
     return file.read(path, Model, _KINDS)
+
+
+def as_model(model: Model | PathLike) -> Model:
+    """Take a model, or the path of one."""
+    return model if isinstance(model, Model) else load(model)

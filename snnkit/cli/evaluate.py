@@ -1,0 +1,40 @@
+"""`snnkit evaluate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import snnkit
+from snnkit.cli import options, output
+
+
+@click.command()
+@options.model
+@click.argument("data", type=options.PATH)
+@options.backend
+@options.split("test")
+@options.limit
+@options.seed
+@options.as_json
+def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:
+    """Score a model on labelled data.
+
+    DATA is an .npz with x and y, a folder of IDX files, or a folder of images for each class.
+    """
+    with output.progress("Evaluating") as progress:
+        result = snnkit.evaluate(model, data, progress=progress, **settings)
+    if as_json:
+        output.print_json(result.to_dict())
+        return
+    rows = {
+        "samples": result.samples,
+        "backend": result.backend,
+        result.metric: output.percent(result.score),
+        "spikes a sample": result.spikes_per_sample,
+        "synaptic operations a sample": result.synaptic_ops_per_sample,
+        "overflows": result.overflows,
+    }
+    output.print_table(row for row in rows.items() if row[1] is not None)
