@@ -13,6 +13,7 @@ from snnkit.conversion.dnn.operators import (
     Relu,
     Reshape,
 )
+from snnkit.conversion.dnn.read import read_dnn
 
 __all__ = [
     "INPUT",
@@ -28,4 +29,5 @@ __all__ = [
     "Operator",
     "Relu",
     "Reshape",
+    "read_dnn",
 ]

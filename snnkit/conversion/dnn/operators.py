@@ -133,6 +133,15 @@ Operator: TypeAlias = (
 )
 
 
+def compact(array: Floats) -> Floats:
+    """A copy that broadcasts back to `array`, with length 1 on each axis along which it repeats."""
+    for axis in range(array.ndim):
+        first = array.take([0], axis)
+        if (array == first).all():
+            array = first
+    return array.copy()
+
+
 def _like(x: Tensor, array: Floats) -> Tensor:
     return torch.as_tensor(array, dtype=x.dtype, device=x.device)
 
