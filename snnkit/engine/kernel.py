@@ -9,7 +9,7 @@ import numpy as np
 from snnkit.engine.jit import inlined, kernel
 from snnkit.engine.populations import update
 from snnkit.engine.program import Program, aligned_zeros
-from snnkit.engine.synapses import add_shifted, count_wrapped, find_spikes, scatter
+from snnkit.engine.synapses import add_shifted, count_wrapped, find_spikes, scatter, sweep
 
 Array = Any
 
@@ -30,6 +30,7 @@ class Scratch(NamedTuple):
     out: Array
     neurons: Array
     values: Array
+    group: Array
     sums: Array
     wide_sums: Array
     operations: Array
@@ -41,6 +42,7 @@ class Scratch(NamedTuple):
             aligned_zeros(size, np.int32),
             np.empty(size, np.uint32),
             np.empty(size, np.int32),
+            np.empty((size, 2), np.int64),
             aligned_zeros(program.sums_size, np.int32),
             np.empty(program.sums_size, np.int64),
             np.zeros((len(program.connections), 2), np.int64),
@@ -121,8 +123,12 @@ def _send(
             if not direct:
                 sums[:] = 0
             exp, into, at = (c.weight_exp, ring, start) if direct else (0, sums, 0)
-            cost[0] = scatter(program, c, neurons, values, exp, into, at)
-            cost[1] = count_wrapped(program, c, neurons, values, scratch.wide_sums[: len(sums)])
+            if len(neurons) * c.depthwise >= 2 * p.size:  # from two spikes a pixel it pays
+                cost[0] = sweep(program, c, scratch.out[: p.size], exp, into, at)
+            else:
+                cost[0] = scatter(program, c, neurons, values, exp, into, at, scratch.group)
+            wide = scratch.wide_sums[: len(sums)]
+            cost[1] = count_wrapped(program, c, neurons, values, wide, scratch.group)
         if not direct:
             add_shifted(sums, c.weight_exp, target.stride, ring, start)
         tally[OPERATIONS, c.target] += cost[0]

@@ -63,7 +63,10 @@ CONNECTION = np.dtype(
             "fans_at",
             "rows_at",
             "weights_at",
-            "width",
+            "narrow",  # whether every row is one weight wide
+            "depthwise",
+            "mask",
+            "scale",
             "weight_exp",
             "delay",  # the shortest
             "span",  # the number of delays from the shortest to the longest
@@ -84,7 +87,7 @@ class Program(NamedTuple):
     head_start: NDArray[np.int32]
     fans: NDArray[Any]
     rows: NDArray[Any]
-    weights: NDArray[np.int16]
+    weights: NDArray[np.int8]
     memory_size: int
     sums_size: int
 
@@ -94,7 +97,7 @@ def flatten(network: Network) -> Program:
     connections = np.zeros(len(network.connections), CONNECTION)
     index = {p.name: i for i, p in enumerate(network.firing_order)}
     order, bias, head_start = _Heap(np.uint32), _Heap(np.int32), _Heap(np.int32)
-    fans, rows, weights = _Heap(FAN), _Heap(ROW), _Heap(np.int16)
+    fans, rows, weights = _Heap(FAN), _Heap(ROW), _Heap(np.int8)
     memory_size = sums_size = wired = 0
 
     for entry, population in zip(populations, network.firing_order, strict=True):
@@ -124,6 +127,7 @@ def flatten(network: Network) -> Program:
         for connection in outgoing:
             target = network[connection.target]
             wiring = wire(connection, population, target)
+            stored, mask, scale = _as_bytes(wiring.weights)
             span = connection.max_delay - connection.min_delay + 1
             gain = int(connection.sum_by_target(np.abs(connection.weights)).max())
             _fill(
@@ -131,8 +135,11 @@ def flatten(network: Network) -> Program:
                 target=index[target.name],
                 fans_at=fans.add(wiring.fans),
                 rows_at=rows.add(wiring.rows),
-                weights_at=weights.add(wiring.weights),
-                width=wiring.width,
+                weights_at=weights.add(stored),
+                narrow=bool(np.all(wiring.rows["width"] == 1)),
+                depthwise=wiring.depthwise,
+                mask=mask,
+                scale=scale,
                 weight_exp=connection.weight_exp,
                 delay=connection.min_delay,
                 span=span,
@@ -199,6 +206,14 @@ def _parameters(n: Neuron) -> tuple[dict[str, int], Any, Any]:
                 return {"kind": Kind.DELTA, **scalars}, 0, 0
             return {"kind": Kind.SIGMA_DELTA, "relu": n.relu, **scalars}, n.bias << n.scale_exp, 0
     raise NotImplementedError(f"the engine has no step for {type(n).__name__}")
+
+
+def _as_bytes(weights: NDArray[np.int16]) -> tuple[NDArray[np.int8], int, int]:
+    """Store weights in a byte each, as the chip does: `weight = scale * (byte & mask)`."""
+    low, high = weights.min(initial=0), weights.max(initial=0)
+    if low < 0 < high:
+        return (weights >> 1).astype(np.int8), -1, 2
+    return np.abs(weights).astype(np.int8), 255, -1 if low < 0 else 1
 
 
 def _in_order(values: Any, population: Population) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Vector instructions for the two inner loops that the compiler does not vectorise well.
+"""Vector instructions for the inner loops that the compiler does not vectorise well.
 
 They are written as LLVM vectors, which it maps to whatever the processor has. None checks bounds.
 """
@@ -8,51 +8,84 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
+from numba.core import cgutils as _cgutils
+
+# Numba's stubs leave these untyped, or do not know that an intrinsic's first argument is implicit.
+intrinsic: Any = extending.intrinsic
+cgutils: Any = _cgutils
 
 SCAN = 64
 """The values that `nonzero_bits` looks at."""
+_INT32 = ir.IntType(32)
+_INDEX = types.int64
 
 
-def _vector_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    vector = ir.VectorType(context.get_data_type(kind.dtype), lanes)
-    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+@intrinsic
+def add_rows(
+    _: Any, sums: Any, at: Any, weights: Any, start: Any, width: Any, mask: Any, spikes: Any
+) -> Any:
+    """Add a row of weights for each spike, keeping the totals in registers:
 
-
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def add_scaled(_: Any, sums: Any, at: Any, weights: Any, start: Any, scale: Any, lanes: Any) -> Any:
-    """`sums[at:][:lanes] += scale * weights[start:][:lanes]`, for a literal number of lanes."""
-    if not isinstance(lanes, types.IntegerLiteral):
-        return None
-    count = lanes.literal_value
+    for offset, value in spikes:
+        sums[at:][:width] += value * (weights[start + offset :][:width] & mask)
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target = _vector_at(context, builder, sums, args[0], args[1], count)
-        source = _vector_at(context, builder, weights, args[2], args[3], count)
-        total = builder.load(target, align=1)
-        lane_0 = ir.VectorType(ir.IntType(32), count)(None)
-        factor = builder.insert_element(total.type(None), args[4], ir.IntType(32)(0))
-        factor = builder.shuffle_vector(factor, factor, lane_0)
-        row = builder.sext(builder.load(source, align=1), total.type)
-        builder.store(builder.add(total, builder.mul(row, factor)), target, align=1)
+        sums, at, weights, start, width, mask, spikes = _unboxed(context, builder, signature, args)
 
-    return types.void(sums, types.intp, weights, types.intp, sums.dtype, lanes), generate
+        def added(before: Any, done: Any) -> Any:
+            total = cgutils.alloca_once(builder, before.type)
+            builder.store(before, total)
+            pairs = cgutils.for_range_slice(builder, at.type(0), spikes.nitems, at.type(2))
+            with pairs as (index, _):
+                pair = _load(builder, spikes, index, 2)
+                offset, value = (builder.extract_element(pair, _INT32(i)) for i in (0, 1))
+                first = builder.add(builder.add(start, done), offset)
+                row = _weights(builder, weights, first, mask, before.type)
+                row = builder.mul(row, _spread(builder, value, before.type))
+                builder.store(builder.add(builder.load(total), row), total)
+            return builder.load(total)
+
+        _update_in_blocks(builder, sums, at, width, added)
+
+    return types.void(sums, _INDEX, weights, _INDEX, _INDEX, _INDEX, spikes), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
+def add_products(
+    _: Any, sums: Any, at: Any, weights: Any, start: Any, scale: Any, mask: Any, values: Any
+) -> Any:
+    """`sums[at:][:n] += scale * values * (weights[start:][:n] & mask)`, for `n` values."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        sums, at, weights, start, scale, mask, values = _unboxed(context, builder, signature, args)
+
+        def added(before: Any, done: Any) -> Any:
+            row = _weights(builder, weights, builder.add(start, done), mask, before.type)
+            row = builder.mul(row, _spread(builder, scale, before.type))
+            return builder.add(
+                before, builder.mul(row, _load(builder, values, done, row.type.count))
+            )
+
+        _update_in_blocks(builder, sums, at, values.nitems, added)
+
+    return types.void(sums, _INDEX, weights, _INDEX, _INDEX, _INDEX, values), generate
+
+
+@intrinsic
 def nonzero_bits(_: Any, values: Any, start: Any) -> Any:
     """A mask whose bit `i` says whether `values[start + i]` is not zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        block = builder.load(_vector_at(context, builder, values, *args, SCAN), align=1)
+        values, start = _unboxed(context, builder, signature, args)
+        block = _load(builder, values, start, SCAN)
         return builder.bitcast(builder.icmp_signed("!=", block, block.type(None)), ir.IntType(SCAN))
 
-    return types.int64(values, types.intp), generate
+    return types.int64(values, _INDEX), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
     """The position of the lowest bit that is set."""
 
@@ -60,3 +93,49 @@ def lowest_bit(_: Any, mask: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), generate
+
+
+def _update_in_blocks(builder: Any, sums: Any, at: Any, width: Any, update: Any) -> None:
+    """Cover `sums[at:][:width]` with the widest vectors that fit: each becomes `update(it, i)`."""
+
+    def block(done: Any, lanes: int) -> None:
+        place = _vector_at(builder, sums, builder.add(at, done), lanes)
+        builder.store(update(builder.load(place, align=1), done), place, align=1)
+
+    def whole(lanes: int) -> Any:
+        return builder.and_(width, width.type(-lanes))
+
+    with cgutils.for_range_slice(builder, at.type(0), whole(128), at.type(128)) as (done, _):
+        block(done, 128)
+    for widths in ((64, 32, 16), (8, 4, 2, 1)):  # one test skips the narrow vectors
+        with builder.if_then(builder.icmp_signed("!=", whole(widths[-1]), whole(2 * widths[0]))):
+            for lanes in widths:
+                with builder.if_then(builder.icmp_signed("!=", whole(lanes), whole(2 * lanes))):
+                    block(whole(2 * lanes), lanes)
+
+
+def _weights(builder: Any, weights: Any, start: Any, mask: Any, vector: Any) -> Any:
+    row = builder.sext(_load(builder, weights, start, vector.count), vector)
+    return builder.and_(row, _spread(builder, mask, vector))
+
+
+def _load(builder: Any, array: Any, index: Any, lanes: int) -> Any:
+    return builder.load(_vector_at(builder, array, index, lanes), align=1)
+
+
+def _unboxed(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    return [
+        context.make_array(kind)(context, builder, arg) if isinstance(kind, types.Array) else arg
+        for kind, arg in zip(signature.args, args, strict=True)
+    ]
+
+
+def _vector_at(builder: Any, array: Any, index: Any, lanes: int) -> Any:
+    vector = ir.VectorType(array.data.type.pointee, lanes)
+    return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
+
+
+def _spread(builder: Any, value: Any, vector: Any) -> Any:
+    """A vector with `value`, cut to its element type, in every lane."""
+    first = builder.insert_element(vector(None), builder.trunc(value, vector.element), _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, vector.count)(None))

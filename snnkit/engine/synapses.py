@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from snnkit.engine.jit import inlined
 from snnkit.engine.program import Program
-from snnkit.engine.simd import SCAN, add_scaled, lowest_bit, nonzero_bits
+from snnkit.engine.simd import SCAN, add_products, add_rows, lowest_bit, nonzero_bits
 from snnkit.engine.steps import i32, outside
 
 Array = Any
+unsigned = np.uint64  # such an index is not checked for being negative
 
 
 @inlined
@@ -31,44 +34,73 @@ def find_spikes(out: Array, neurons: Array, values: Array) -> int:
 
 @inlined
 def scatter(
-    program: Program, c: Any, neurons: Array, values: Array, exp: int, ring: Array, start: int
+    program: Program,
+    c: Any,
+    neurons: Array,
+    values: Array,
+    exp: int,
+    ring: Array,
+    start: int,
+    group: Array,
 ) -> int:
     """Add each spike's weights, times its value `<< exp`, to `ring` from `start` on, going round.
 
-    Gives the number of synaptic operations.
+    Gives the number of synaptic operations. `group` is working memory.
     """
     fans, rows = program.fans[c.fans_at :], program.rows[c.rows_at :]
-    weights, width, size = program.weights[c.weights_at :], c.width, len(ring)
-    added = 0
-    for k in range(len(neurons)):
-        fan, value = fans[neurons[k]], values[k] << exp
-        weight, target, own = 0 + fan.weight, start + fan.target, rows[fan.first : fan.stop]
-        for r in range(len(own)):
-            at = target + own[r].target
-            at = at - size if at >= size else at
-            _add_row(ring, at, weights, weight + own[r].weight, value, width)
-        added += len(own)
-    return int(added * width)
+    weights, mask, scale = program.weights[c.weights_at :], c.mask, c.scale << exp
+    operations = 0
+    if c.narrow:
+        for i in range(len(neurons)):
+            fan, value = fans[neurons[i]], values[i] * scale
+            for r in range(fan.first, fan.stop):
+                row = rows[r]
+                at = unsigned(_round(ring, start + fan.target + row.target))
+                ring[at] += value * (weights[fan.weight + row.weight] & mask)
+                operations += 1
+        return operations
+
+    k = 0
+    while k < len(neurons):
+        # Spikes that reach the same targets, such as those of one pixel, are added as a group.
+        fan, size = fans[neurons[k]], 0
+        while k < len(neurons) and _same_targets(fan, fans[neurons[k]]):
+            group[size, 0], group[size, 1] = fans[neurons[k]].weight, values[k] * scale
+            size, k = size + 1, k + 1
+        for r in range(fan.first, fan.stop):
+            row = rows[r]
+            at = _round(ring, start + fan.target + row.target)
+            add_rows(ring, at, weights, row.weight, row.width, mask, group[:size])
+            operations += size * row.width
+    return operations
 
 
 @inlined
-def _add_row(sums: Array, at: int, weights: Array, start: int, value: int, width: int) -> None:
-    stop = start + (width & -16)
-    while start < stop:
-        add_scaled(sums, at, weights, start, value, 16)
-        at, start = at + 16, start + 16
-    if width & 15:
-        if width & 8:
-            add_scaled(sums, at, weights, start, value, 8)
-            at, start = at + 8, start + 8
-        if width & 4:
-            add_scaled(sums, at, weights, start, value, 4)
-            at, start = at + 4, start + 4
-        if width & 2:
-            add_scaled(sums, at, weights, start, value, 2)
-            at, start = at + 2, start + 2
-        if width & 1:
-            add_scaled(sums, at, weights, start, value, 1)
+def sweep(program: Program, c: Any, out: Array, exp: int, ring: Array, start: int) -> int:
+    """`scatter` for a busy depthwise conv: takes each pixel's channels at once, zero or not."""
+    fans, rows = program.fans[c.fans_at :], program.rows[c.rows_at :]
+    weights, mask, scale = program.weights[c.weights_at :], c.mask, c.scale << exp
+    operations = 0
+    for first in range(0, len(out), c.depthwise):
+        fan, pixel = fans[first], out[first : first + c.depthwise]
+        spikes = i32(0)
+        for i in range(len(pixel)):
+            spikes = i32(spikes + (pixel[i] != 0))
+        for r in range(fan.first, fan.stop):
+            operations += spikes
+            at = _round(ring, start + rows[r].target)
+            add_products(ring, at, weights, rows[r].weight, scale, mask, pixel)
+    return operations
+
+
+@inlined
+def _same_targets(a: Any, b: Any) -> bool:
+    return bool((a.first == b.first) & (a.stop == b.stop) & (a.target == b.target))
+
+
+@inlined
+def _round(ring: Array, at: int) -> int:
+    return at - len(ring) if at >= len(ring) else at
 
 
 @inlined
@@ -82,7 +114,9 @@ def add_shifted(sums: Array, exp: int, stride: int, ring: Array, start: int) -> 
 
 
 @inlined
-def count_wrapped(program: Program, c: Any, neurons: Array, values: Array, wide: Array) -> int:
+def count_wrapped(
+    program: Program, c: Any, neurons: Array, values: Array, wide: Array, group: Array
+) -> int:
     """Count the sums that pass 32 bits, where they wrap and may look harmless again."""
     largest = 0
     for k in range(len(values)):
@@ -90,7 +124,7 @@ def count_wrapped(program: Program, c: Any, neurons: Array, values: Array, wide:
     if largest <= c.safe_spike:
         return 0
     wide[:] = 0
-    scatter(program, c, neurons, values, max(c.weight_exp, 0), wide, 0)
+    scatter(program, c, neurons, values, max(c.weight_exp, 0), wide, 0, group)
     wrapped = 0
     for i in range(len(wide)):
         wrapped += outside(wide[i], 2**31 - 1)

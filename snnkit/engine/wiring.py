@@ -2,8 +2,8 @@
 
 Neurons lie channels last, so that the targets which one spike reaches are neighbours. Each source
 neuron has a *fan*: a range of *rows*, and offsets into the weights and the targets. Each row
-adds `width` weights in a line to as many targets. A dense connection has one wide row, a conv has
-a row for each tap, shared by the channels of a pixel, and a sparse one a row for each synapse.
+adds a line of weights to as many targets. A dense connection has one wide row, a conv has a row
+for each tap or line of taps, shared by the channels of a pixel, and a sparse one a row a synapse.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from snnkit.network import Connection, Conv, Dense, Input, Population
 from snnkit.network.connections import Indices
 
 FAN = np.dtype([(name, np.uint32) for name in ("first", "stop", "weight", "target")])
-ROW = np.dtype([(name, np.uint32) for name in ("weight", "target")])
+ROW = np.dtype([(name, np.uint32) for name in ("weight", "target", "width")])
 LINE = 64
 """Blocks of memory start on a multiple of this many elements, and so on a cache line."""
 
@@ -29,7 +29,8 @@ class Wiring(NamedTuple):
     fans: NDArray[Any]
     rows: NDArray[Any]
     weights: NDArray[np.int16]
-    width: int
+    depthwise: int = 0
+    """The channels of a conv that can take a pixel's channels side by side, as one vector."""
 
 
 def padded(count: int) -> int:
@@ -61,23 +62,37 @@ def wire(connection: Connection, source: Population, target: Population) -> Wiri
 def _dense(dense: Dense, source: Population, target: Population) -> Wiring:
     weights = dense.weights.astype(np.int16)[neuron_order(target)].T[neuron_order(source)]
     fans = _table(FAN, 0, 1, np.arange(source.size) * target.size, 0)
-    return Wiring(fans, np.zeros(1, ROW), weights.ravel(), target.size)
+    return Wiring(fans, _table(ROW, [0], 0, target.size), weights.ravel())
 
 
 def _conv(conv: Conv, source: Population, target: Population) -> Wiring:
     channels_out, per_group = conv.weights.shape[:2]
     width, taps = channels_out // conv.groups, math.prod(conv.weights.shape[2:])
-    weights = conv.weights.reshape(conv.groups, width, per_group, taps).transpose(0, 2, 3, 1)
+    # Taps are stored in the order of the targets that one spike reaches through them.
+    ky, kx = np.divmod(np.arange(taps), conv.weights.shape[3])
+    tap_order = np.lexsort((-kx, kx * conv.dilation[1] % conv.stride[1], ky))
+    weights = conv.weights.reshape(channels_out, per_group, taps)[..., tap_order]
 
     pixel_in, pixel_out, tap = conv.taps(source.shape, target.shape)
     pixels = math.prod(source.shape[1:])
-    by_pixel, starts = _grouped(pixel_in, pixels)
-    rows = _table(ROW, tap[by_pixel] * width, pixel_out[by_pixel] * channels_out)
+    tap = np.argsort(tap_order)[tap]
+    by_pixel = np.argsort(pixel_in * taps + tap)
+    pixel_in, pixel_out, tap = pixel_in[by_pixel], pixel_out[by_pixel], tap[by_pixel]
+    joins = np.zeros(len(tap), bool)
+    if conv.groups == 1:
+        joins[1:] = (np.diff(pixel_in) == 0) & (np.diff(pixel_out) == 1) & (np.diff(tap) == 1)
+    first = np.flatnonzero(~joins)
+    widths = np.diff(first, append=len(tap)) * width
+    rows = _table(ROW, tap[first] * channels_out, pixel_out[first] * channels_out, widths)
+    starts = np.searchsorted(pixel_in[first], np.arange(pixels + 1))
 
     channel, pixel = np.divmod(neuron_order(source), pixels)
-    weight, group = channel * taps * width, channel // per_group
+    group, within = np.divmod(channel, per_group)
+    weight = within * taps * channels_out + group * width
     fans = _table(FAN, starts[pixel], starts[pixel + 1], weight, group * width)
-    return Wiring(fans, rows, weights.astype(np.int16).ravel(), width)
+    in_line = per_group == width == 1 and not isinstance(source.neuron, Input)
+    depthwise = conv.groups if in_line and conv.groups > 1 and not conv.axon_delay.ndim else 0
+    return Wiring(fans, rows, weights.astype(np.int16).transpose(1, 2, 0).ravel(), depthwise)
 
 
 def _sparse(connection: Connection, source: Population, target: Population) -> Wiring:
@@ -85,16 +100,11 @@ def _sparse(connection: Connection, source: Population, target: Population) -> W
     sources = np.argsort(neuron_order(source))[synapses.sources]
     targets = np.argsort(neuron_order(target))[synapses.targets]
     targets += (synapses.delays - connection.min_delay) * padded(target.size)
-    by_source, starts = _grouped(sources, source.size)
-    rows = _table(ROW, np.arange(len(sources)), targets[by_source])
+    by_source = np.argsort(sources, kind="stable")
+    starts = np.searchsorted(sources[by_source], np.arange(source.size + 1))
+    rows = _table(ROW, np.arange(len(sources)), targets[by_source], 1)
     fans = _table(FAN, starts[:-1], starts[1:], 0, 0)
-    return Wiring(fans, rows, synapses.weights[by_source].astype(np.int16), 1)
-
-
-def _grouped(keys: Indices, count: int) -> tuple[Indices, Indices]:
-    """The order that sorts `keys`, and where each key from 0 to `count` starts in it."""
-    order = np.argsort(keys, kind="stable")
-    return order, np.searchsorted(keys[order], np.arange(count + 1))
+    return Wiring(fans, rows, synapses.weights[by_source].astype(np.int16))
 
 
 def _table(dtype: np.dtype[Any], *columns: Any) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from reference import reference
 
 from snnkit.engine import Engine
 from snnkit.errors import DataError, NetworkError
-from snnkit.network import LIF, Dense, Graded, Input, Network, Population, Sigma, SoftResetIF
+from snnkit.network import LIF, Conv, Dense, Graded, Input, Network, Population, Sigma, SoftResetIF
 
 
 def names(network):
@@ -36,6 +36,29 @@ def test_spikes_and_state_equal_the_plain_simulator(first):
             for variable, trace in traces[name].items():
                 assert np.array_equal(run.states[name][variable][1], trace), (seed, name, variable)
         assert np.array_equal(run.output[1], sent[network.output])
+
+
+@pytest.mark.parametrize("density", [0.003, 0.6])
+@pytest.mark.parametrize("signs", [(-128, 128, 2), (0, 256, 1), (0, 256, -1)])
+def test_rows_of_every_vector_width_and_depthwise_convs(density, signs):
+    rng, (low, high, unit) = np.random.default_rng(0), signs
+    shapes = {"in": (255, 3, 3), "copy": (255, 3, 3), "depthwise": (255, 3, 3), "wide": (383,)}
+    populations = [
+        Population(name, shape, Input() if name == "in" else Graded(relu=False))
+        for name, shape in shapes.items()
+    ]
+    kernels, matrix = (unit * rng.integers(low, high, s) for s in [(255, 1, 3, 3), (383, 2295)])
+    connections = [
+        Conv("in", "copy", np.ones((255, 1, 1, 1)), groups=255),
+        Conv("copy", "depthwise", kernels, groups=255, padding=1, delay=1),
+        Dense("depthwise", "wide", matrix, weight_exp=-8),
+    ]
+    network, spikes = Network(populations, connections), rng.random((1, 3, 255, 3, 3)) < density
+    run, (sent, _) = Engine(network).run(spikes), reference(network, spikes[0])
+    assert run.output.any()
+    assert np.array_equal(run.output[0], sent["wide"])
+    reached = np.array([[4, 6, 4], [6, 9, 6], [4, 6, 4]])
+    assert run.counts.synaptic_ops["depthwise"] == (spikes * reached).sum()
 
 
 def test_counts_equal_a_count_over_the_recorded_spikes():
