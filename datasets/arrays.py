@@ -72,7 +72,9 @@ def _from_batches(loader: Iterable[Any]) -> Dataset:
 
 def _holds_batches(items: Any) -> bool:
     """Whether this is a loader made into a list, with a label for each row of its items."""
-    x, y = _pair(items[0]) if isinstance(items, list) and items else (None, None)
+    if not isinstance(items, list) or not items:
+        return False
+    x, y = _pair(items[0])
     return y is not None and np.ndim(x) > 1 and np.shape(y) == np.shape(x)[:1]
 
 

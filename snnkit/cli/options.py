@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)
 """Not checked here: a missing file is bad input, which the library names, and not bad usage."""
@@ -17,7 +20,10 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
     name = "n[,n...]"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, ...]:
-        return tuple(click.FLOAT.convert(part, param, ctx) for part in str(value).split(","))
+        try:
+            return tuple(map(float, value.split(",")))
+        except ValueError:
+            self.fail(f"{value!r} is not a number, or numbers with commas between", param, ctx)
 
 
 model = click.argument("model", type=PATH)
@@ -33,7 +39,7 @@ limit = click.option(
     "--limit", type=click.IntRange(min=1), metavar="N", help="Use a stratified sample of N."
 )
 seed = click.option(
-    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random choices."
+    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Random seed."
 )
 mean = click.option(
     "--mean", type=Numbers(), help="Subtract this from the input: one number, or one a channel."
@@ -42,7 +48,7 @@ std = click.option("--std", type=Numbers(), help="Then divide by this. The model
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
-def split(default: str) -> Any:
+def split(default: str) -> Callable[[Command], Command]:
     """`--split`, for a command that takes `default` from data that has several."""
     text = f"The split of the data.  [default: {default}, or the only one]"
     return click.option("--split", metavar="NAME", help=text)

@@ -89,7 +89,8 @@ class GradedImage(Encoder):
         return np.broadcast_to(held, (len(held), self.steps, *self.shape))
 
     def random_spikes(self, count: int, rng: np.random.Generator) -> NDArray[np.int32]:
-        return self(rng.uniform(*self.span or (0, 1), (count, *self.shape)))
+        low, high = self.span or (0.0, 1.0)
+        return self(rng.uniform(low, high, (count, *self.shape)))
 
     def doubt(self, samples: ArrayLike) -> str | None:
         if self.span is None:

@@ -4,5 +4,16 @@ from snnkit.model.evaluation import Evaluation, evaluate
 from snnkit.model.model import Model, load
 from snnkit.model.readouts import READOUTS, Readout, Sum
 from snnkit.model.summary import summarise
+from snnkit.model.verification import verify
 
-__all__ = ["READOUTS", "Evaluation", "Model", "Readout", "Sum", "evaluate", "load", "summarise"]
+__all__ = [
+    "READOUTS",
+    "Evaluation",
+    "Model",
+    "Readout",
+    "Sum",
+    "evaluate",
+    "load",
+    "summarise",
+    "verify",
+]

@@ -79,9 +79,11 @@ class Model(Record):
         """Give a decision for each sample: for a classifier, the index of its class."""
         return self.readout.decide(self.outputs(samples, backend))
 
-    def encode(self, data: Dataset) -> Iterator[tuple[NDArray[Any], NDArray[Any] | None]]:
+    def encode(
+        self, data: Dataset, batch_size: int
+    ) -> Iterator[tuple[NDArray[Any], NDArray[Any] | None]]:
         """Give input spikes and labels, batch by batch."""
-        for index, (samples, labels) in enumerate(data.batches(self.batch_size)):
+        for index, (samples, labels) in enumerate(data.batches(batch_size)):
             spikes = self.encoder(samples)
             if not index and (doubt := self.encoder.doubt(samples)):
                 warnings.warn(doubt, SnnkitWarning, stacklevel=2)
@@ -93,7 +95,7 @@ class Model(Record):
 
         overflows = Counter[str]()
         with open_backend(self.network, backend) as runner:
-            for spikes, labels in self.encode(data):
+            for spikes, labels in self.encode(data, self.batch_size):
                 run = runner.run(spikes)
                 if run.counts:
                     overflows.update({p: int(n.sum()) for p, n in run.counts.overflows.items()})
