@@ -14,7 +14,7 @@ from snnkit.network.limits import Ints
 
 Floats = NDArray[np.floating[Any]]
 
-_CLIP_FRACTIONS = np.geomspace(1, 1 / 8, 25)
+_CLIP_FRACTIONS = np.geomspace(1, 1 / 8, 25, dtype=np.float32)
 """Where clipping is tried, as fractions of the largest weight."""
 
 

@@ -1,0 +1,100 @@
+"""`snnkit convert`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+import snnkit
+from snnkit.cli import options, output
+from snnkit.errors import OutputError
+from snnkit.files import check_writable
+
+
+@click.command()
+@click.argument("dnn", type=options.PATH)
+@click.option(
+    "--calibrate",
+    "calibration",
+    type=options.PATH,
+    required=True,
+    metavar="DATA",
+    help="Samples like those that the DNN was trained on, with or without labels.",
+)
+@options.output
+@click.option(
+    "--coding",
+    type=click.Choice(["auto", "rate", "graded"]),
+    default="auto",
+    show_default=True,
+    help="Binary spikes over several steps, integer spikes in one, or the cheapest that is accurate.",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    default=0.5,
+    show_default=True,
+    metavar="POINTS",
+    help="The accuracy that may be lost. Without labels, twice this percentage may disagree.",
+)
+@click.option("--steps", type=int, metavar="T", help="Rate coding's steps.  [default: the fewest]")
+@click.option(
+    "--reset",
+    type=click.Choice(["soft", "hard"]),
+    default="soft",
+    show_default=True,
+    help="Whether a rate-coded neuron subtracts its threshold or returns to zero.",
+)
+@click.option(
+    "--dthir", type=float, metavar="R", help="Threshold to input ratio.  [default: fitted]"
+)
+@options.mean
+@options.std
+@options.split("train")
+@options.limit
+@options.seed
+@options.as_json
+def convert(dnn: Path, calibration: Path, as_json: bool, **settings: Any) -> None:
+    """Convert a trained DNN, an ONNX file, to a spiking model.
+
+    DATA is an .npz with x and perhaps y, a folder of IDX files, or a folder of images.
+    """
+    path = settings.pop("output")
+    check_writable(path)
+    if path.exists() and any(p.exists() and path.samefile(p) for p in (dnn, calibration)):
+        raise OutputError(f"cannot write {path}: it is one of the inputs")
+    with output.progress("Reading") as progress:
+        model = snnkit.convert(dnn, calibration, progress=progress, **settings)
+    model.save(path)
+    if as_json:
+        output.print_json(model.provenance)
+    else:
+        print_comparison(model.provenance)
+        click.echo(f"Wrote {click.format_filename(path)}")
+    if not model.provenance["within_tolerance"]:
+        output.print_message("Warning", "built as asked, but not sure to be within the tolerance")
+
+
+def print_comparison(facts: Mapping[str, Any]) -> None:
+    """Print the DNN beside each coding that was tried."""
+
+    def share(value: float | None) -> str | None:
+        return None if value is None else output.percent(value)
+
+    rows = [["DNN", None, share(facts.get("dnn_accuracy")), None, None, ""]]
+    for tried in facts["candidates"]:
+        chosen = all(tried[key] == facts[key] for key in ("coding", "steps"))
+        shown = facts if chosen else tried
+        verdict = "within tolerance" if shown["within_tolerance"] else "may lose too much"
+        figures = share(shown.get("accuracy")), share(shown["agreement"]), shown["operations"]
+        rows.append([f"SNN, {shown['coding']}", shown["steps"], *figures, verdict])
+        rows[-1][-1] += ", chosen" * chosen
+    header = ["", "steps", "accuracy", "agreement", "operations", ""]
+    if "accuracy" not in facts:
+        for row in (header, *rows):
+            del row[2]
+    output.print_table(rows, header)
+    click.echo(f"Measured on {facts['held_out_samples']:,} samples held out from the fitting.")

@@ -1,0 +1,93 @@
+"""Sets a spiking network's outputs beside its DNN's, and bounds what it loses on unseen data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Z = 2.0
+"""Standard errors of margin: a one-sided confidence of 97.7%."""
+_MIN_AGREEMENT = 0.9
+"""Below this, equal accuracy is no sign of the same function: both may be guessing."""
+
+Scores = NDArray[np.floating[Any]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """All are fractions. `loss_bound` is the most accuracy that the SNN can be taken to lose.
+
+    `output_error` is the RMS difference of the outputs, relative to the DNN's.
+    """
+
+    agreement: float
+    accuracy: float | None
+    dnn_accuracy: float | None
+    output_error: float
+    loss_bound: float
+
+
+def compare(dnn: Scores, snn: Scores, labels: NDArray[Any] | None) -> Comparison:
+    """Compare outputs `[samples, ...]`."""
+    dnn, snn = (v.reshape(len(v), -1).astype(np.float64) for v in (dnn, snn))
+    error = float(np.linalg.norm(snn - dnn) / max(np.linalg.norm(dnn), 1e-30))
+    lone = dnn.shape[1] == 1
+    if lone:  # the logit of class 1
+        dnn, snn = (np.pad(v, ((0, 0), (1, 0))) for v in (dnn, snn))
+    theirs, ours = dnn.argmax(axis=1), snn.argmax(axis=1)
+    agreement = float(np.mean(theirs == ours))
+    # Decisions flip near ties, where the DNN is itself right no more than half the time.
+    bound = _flip_bound(dnn, snn) / 2
+    if labels is None:
+        # A lone output with no labels may be no logit at all, so its value must hold too.
+        return Comparison(agreement, None, None, error, max(bound, lone * error / 2))
+    was_right, is_right = theirs == labels, ours == labels
+    if agreement >= _MIN_AGREEMENT:
+        bound = min(bound, _paired_bound(was_right, is_right))
+    return Comparison(agreement, float(is_right.mean()), float(was_right.mean()), error, bound)
+
+
+def _paired_bound(was_right: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> float:
+    """An upper limit on the loss of accuracy, from the samples that only one side gets right."""
+    count = len(was_right)
+    lost, gained = int((was_right & ~is_right).sum()), int((~was_right & is_right).sum())
+    # Adding z² to the discordant pairs gives, when there are none, the score test's z² / n.
+    return (lost - gained + _Z * math.sqrt(lost + gained + _Z**2)) / count
+
+
+def _flip_bound(dnn: Scores, snn: Scores) -> float:
+    """An upper limit on the share of decisions that differ.
+
+    Counting flips cannot show 1% from a hundred samples, but the outputs say more. A decision
+    flips when the SNN wears away more than the DNN's lead over the runner-up, so each sample's
+    wear is set against the leads of all the samples.
+    """
+    count, winners = len(dnn), dnn.argmax(axis=1)
+    leads = _leads(dnn, winners)
+    wear = np.maximum(leads - _leads(snn, winners), 0)
+    leads.sort()
+    # Too few leads lie next to zero to be counted, so those up to `near` are taken as spread evenly.
+    near = max(leads[min(count - 1, max(8, math.isqrt(count)))], 1e-30)
+    beaten = np.searchsorted(leads, np.maximum(wear, near), side="right")
+    chances = np.minimum(_most(beaten) / count, 1) * np.minimum(wear / near, 1)
+    estimate = float(chances.mean() + _Z * chances.std() / math.sqrt(count))
+
+    flips = int((snn.argmax(axis=1) != winners).sum())
+    counted = float(_most(flips)) / count
+    refuted = flips > _most(estimate * count) - _Z**2 / 2
+    return min(counted if refuted else min(estimate, counted), 1.0)
+
+
+def _leads(scores: Scores, winners: NDArray[np.intp]) -> NDArray[np.float64]:
+    """How far each sample's class in `winners` is ahead of the best other class."""
+    is_winner = np.arange(scores.shape[1]) == winners[:, None]
+    return np.asarray(scores[is_winner] - np.where(is_winner, -np.inf, scores).max(axis=1))
+
+
+def _most(seen: Any) -> Any:
+    """The score test's upper limit on the expected number of rare events, given those `seen`."""
+    return seen + _Z**2 / 2 + _Z * np.sqrt(seen + _Z**2 / 4)

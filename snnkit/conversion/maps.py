@@ -1,0 +1,140 @@
+"""Linear maps with real weights: the float twins of the three kinds of connection."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from torch import Tensor
+
+from snnkit.conversion.dnn.operators import Pair, Shape
+from snnkit.network import Connection, Conv, Dense, Sparse
+from snnkit.network.quantise import Quantised
+
+Self = TypeVar("Self", bound="Map")
+
+
+@dataclass(frozen=True, eq=False)
+class Map(ABC):
+    """Takes the activations `[batch, size]` of the layer `source` to another layer's input."""
+
+    source: str
+    weights: Tensor
+
+    @abstractmethod
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def scaled(self: Self, before: Tensor | None = None, after: Tensor | None = None) -> Self:
+        """Fold in a gain for each source and each target. A conv takes its channels' first."""
+
+    @abstractmethod
+    def connection(self, target: str, quantised: Quantised) -> Connection:
+        """The connection that is wired like this map."""
+
+    def rows(self, channels: int) -> Tensor:
+        """The weights into each of the target's channels, padded with zeros to one length."""
+        return self.weights.reshape(channels, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseMap(Map):
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weights)
+
+    def scaled(self, before: Tensor | None = None, after: Tensor | None = None) -> DenseMap:
+        weights = self.weights if before is None else self.weights * before
+        return replace(self, weights=weights if after is None else weights * after[:, None])
+
+    def connection(self, target: str, quantised: Quantised) -> Connection:
+        return Dense(self.source, target, quantised.weights, weight_exp=quantised.weight_exp)
+
+
+@dataclass(frozen=True, eq=False)
+class ConvMap(Map):
+    source_shape: Shape
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    groups: int
+
+    def __call__(self, x: Tensor) -> Tensor:
+        images = x.reshape(len(x), *self.source_shape)
+        geometry = self.stride, self.padding, self.dilation, self.groups
+        return F.conv2d(images, self.weights, None, *geometry).flatten(1)
+
+    def scaled(self, before: Tensor | None = None, after: Tensor | None = None) -> ConvMap:
+        weights, (outputs, inputs) = self.weights, self.weights.shape[:2]
+        if before is not None:
+            by_group = before.reshape(self.groups, inputs, -1)[:, :, :1, None]
+            weights = weights * by_group.repeat_interleave(outputs // self.groups, 0)
+        if after is not None:
+            weights = weights * after.reshape(outputs, -1)[:, :1, None, None]
+        return replace(self, weights=weights)
+
+    def connection(self, target: str, quantised: Quantised) -> Connection:
+        return Conv(
+            self.source,
+            target,
+            quantised.weights,
+            weight_exp=quantised.weight_exp,
+            stride=self.stride,
+            padding=self.padding,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+    def patches(self, x: Tensor, samples: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
+        """What the kernel covers at some samples' output pixels: `[count, channels * taps]`."""
+        (top, left), (height, width) = self.padding, self.weights.shape[2:]
+        images = F.pad(x.reshape(len(x), *self.source_shape), (left, left, top, top))
+        rows = ys[:, None] * self.stride[0] + torch.arange(height) * self.dilation[0]
+        columns = xs[:, None] * self.stride[1] + torch.arange(width) * self.dilation[1]
+        covered = images[samples[:, None, None], :, rows[:, :, None], columns[:, None]]
+        return covered.permute(0, 3, 1, 2).flatten(1)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMap(Map):
+    """`weights[i]` joins `sources[i]` to `targets[i]`, in order of target."""
+
+    sources: Tensor
+    targets: Tensor
+    size: int
+
+    @classmethod
+    def of(cls, source: str, matrix: sparse.sparray) -> SparseMap:
+        entries = sparse.csr_array(matrix)
+        entries.eliminate_zeros()
+        listed = entries.tocoo()
+        sources, targets = (torch.from_numpy(i.astype(np.int64)) for i in (listed.col, listed.row))
+        return cls(source, torch.from_numpy(listed.data).float(), sources, targets, listed.shape[0])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        entries = self.weights.numpy(), (self.targets.numpy(), self.sources.numpy())
+        matrix = sparse.csr_array(entries, (self.size, x.shape[1]))
+        return torch.from_numpy(matrix @ x.numpy().T).T
+
+    def scaled(self, before: Tensor | None = None, after: Tensor | None = None) -> SparseMap:
+        weights = self.weights if before is None else self.weights * before[self.sources]
+        return replace(self, weights=weights if after is None else weights * after[self.targets])
+
+    def connection(self, target: str, quantised: Quantised) -> Connection:
+        return Sparse(
+            self.source,
+            target,
+            quantised.weights,
+            weight_exp=quantised.weight_exp,
+            sources=self.sources.numpy().astype(np.int32),
+            targets=self.targets.numpy().astype(np.int32),
+        )
+
+    def rows(self, channels: int) -> Tensor:
+        counts = torch.bincount(self.targets // (self.size // channels), minlength=channels)
+        by_channel = list(self.weights.split(counts.tolist()))
+        return torch.nn.utils.rnn.pad_sequence(by_channel, batch_first=True)

@@ -1,0 +1,196 @@
+"""Turns one fitted layer into a population and its connections, graded or rate-coded.
+
+In both codings a neuron's activation is its `unit` times the mean of its spikes over the steps.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from snnkit.conversion.coding import Coding
+from snnkit.conversion.lowering import Layer
+from snnkit.conversion.maps import Map
+from snnkit.network import LIF, Connection, Graded, Neuron, Population, SoftResetIF, limits
+from snnkit.network.quantise import best_step, quantise
+
+_GRADED_PEAK = 1 << 13
+"""A typical channel's largest graded spike. The 24-bit field leaves ample room above it."""
+_MAX_DRIVE = 16
+"""The most thresholds that a spiking neuron is driven by in a step, on average, up or down."""
+_MAX_THRESHOLD = 4096
+_MEMBRANE = limits.STATE.high >> limits.VOLTAGE_SHIFT
+_EXACT_STEP = 1 / 128
+"""A step at which weights of 1 and -1 are exact."""
+
+
+class Built(NamedTuple):
+    population: Population
+    connections: tuple[Connection, ...]
+    unit: Tensor
+    """For each neuron, the activation that a spike of 1 at every step stands for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What a layer met on the calibration samples."""
+
+    sources: Mapping[str, Built]
+    drive: Tensor
+    """Its drive in the DNN, `[samples, size]`."""
+    heard: Mapping[str, Tensor]
+    """Its sources' activations in the spiking network. A max pool has no need of them."""
+
+
+def graded(layer: Layer, evidence: Evidence, headroom: float, *, one_unit: bool = False) -> Built:
+    """Build integer neurons. Each channel gets the unit at which its weights fill eight bits."""
+    if layer.selects:
+        unit = _inherited_unit(layer, evidence)
+    else:
+        peak = layer.by_channel(evidence.drive).abs().amax((0, 2)) * headroom
+        rows = _widest(_from_spikes(layer, evidence)).rows(layer.shape[0]).numpy()
+        step = torch.tensor(best_step(rows, per_row=not one_unit))
+        peak = peak.max() if one_unit else peak
+        ratios = (peak / step)[step > 0]
+        typical = float(ratios.median()) if len(ratios) else 0
+        shift = math.ceil(math.log2(max(typical / _GRADED_PEAK, 1)))
+        # The floor holds a channel that is nearly all bias within its field.
+        unit = torch.maximum(step * 2**shift, peak / (8 * _GRADED_PEAK))
+        unit = layer.spread(_positive(unit).expand(layer.shape[0]))
+    connections, bias = _connect(layer, evidence, unit)
+    neuron = Graded(relu=layer.relu, bias=_field(layer, bias.round()))
+    return Built(Population(layer.name, layer.shape, neuron), connections, unit)
+
+
+def spiking(layer: Layer, evidence: Evidence, coding: Coding, headroom: float) -> Built:
+    """Build binary neurons that can take `headroom` times the strongest drive in the evidence."""
+    drive = layer.by_channel(evidence.drive)
+    peak = torch.maximum(drive.amax((0, 2)), -drive.amin((0, 2)))
+    exact = layer.selects and not any(_is_graded(evidence, name) for name in layer.sources)
+    if exact:
+        unit = _inherited_unit(layer, evidence)
+    else:
+        unit = layer.spread(_positive(torch.maximum(_full_rate(drive, coding), peak / _MAX_DRIVE)))
+
+    maps = [m.scaled(after=1 / unit) for m in _from_spikes(layer, evidence)]
+    strongest = headroom * max(1, float((layer.spread(peak) / unit).max()))
+    # Binary sources may all fire in one step, however seldom they do on average.
+    volleys = (
+        replace(m, weights=m.weights.abs())(torch.ones(1, len(evidence.sources[m.source].unit)))
+        for m in maps
+        if not _is_graded(evidence, m.source)
+    )
+    bias = (layer.bias / unit).abs()
+    largest = min(
+        _MAX_THRESHOLD,
+        _MEMBRANE / (coding.steps * strongest),
+        limits.LIF_INPUT.high / (float(sum(volleys, bias).max()) + strongest + 1),
+        (limits.BIAS_MANT.high << 1) / (float(bias.max()) + 1),
+    )
+    step = _EXACT_STEP if exact else float(best_step(_widest(maps).weights.numpy()))
+    threshold = _threshold(largest, step or _EXACT_STEP)
+    connections, bias = _connect(layer, evidence, unit / threshold)
+    neuron = (_soft_reset if coding.reset == "soft" else _hard_reset)(
+        layer, threshold, bias, coding.steps
+    )
+    return Built(Population(layer.name, layer.shape, neuron), connections, unit)
+
+
+def _full_rate(drive: Tensor, coding: Coding) -> Tensor:
+    """For each channel of `[samples, channels, places]`, the activation that fires every step."""
+    samples, channels, places = drive.shape
+    stride = -(-samples * places // 8192) | 1  # odd, so as not to fall in with an image's width
+    values = drive.transpose(0, 1).reshape(channels, -1)[:, ::stride]
+    active = values.relu()
+    if coding.dthir is not None:
+        return coding.dthir * torch.maximum(active.quantile(0.999, dim=1), active.amax(1) / 4)
+    # A few samples can miss most of a channel's range, which their spread still hints at.
+    top = torch.maximum(active.amax(1), values.mean(1) + 2 * values.std(1))[:, None]
+
+    def error(unit: Tensor) -> Tensor:
+        rate = (active / _positive(unit)).clamp(max=1)
+        if coding.reset == "soft":
+            count = (rate * coding.steps).round()
+        else:  # a hard reset drops the surplus, so that the interval rounds up
+            count = (coding.steps / (1 / rate).ceil()).floor()
+        return (count * unit / coding.steps - active).square().sum(1)
+
+    low, high = (1 / 8, 1) if coding.reset == "soft" else (1 / 4, 8)
+    factors = torch.tensor(np.geomspace(low, high, 14), dtype=torch.float32)
+    return top[:, 0] * factors[torch.stack([error(top * f) for f in factors]).argmin(0)]
+
+
+def _threshold(largest: float, step: float) -> int:
+    """The largest legal threshold at which weights, `step` thresholds apart, fill eight bits."""
+    threshold = max(1, round(2 ** math.floor(math.log2(largest * step)) / step))
+    spare_bits = max(0, threshold.bit_length() - 8)
+    return threshold >> spare_bits << spare_bits
+
+
+def _soft_reset(layer: Layer, threshold: int, bias: Tensor, steps: int) -> Neuron:
+    # Half a threshold rounds the count to nearest. The rest makes up for the bias's own rounding.
+    head_start = threshold / 2 + ((bias - bias.round()) * steps).clamp(
+        -threshold / 2, threshold / 4
+    )
+    return SoftResetIF(threshold, _field(layer, bias.round()), _field(layer, head_start.floor()))
+
+
+def _hard_reset(layer: Layer, threshold: int, bias: Tensor, steps: int) -> Neuron:
+    voltage = bias * (1 << limits.VOLTAGE_SHIFT)
+    exp = math.ceil(math.log2(max(float(voltage.abs().max()) / limits.BIAS_MANT.high, 1)))
+    return LIF(threshold - 1, bias_mant=_field(layer, (voltage / 2**exp).round()), bias_exp=exp)
+
+
+def _connect(
+    layer: Layer, evidence: Evidence, unit: Tensor
+) -> tuple[tuple[Connection, ...], Tensor]:
+    """Quantise the maps to sums in `unit`. Give the bias that cancels their mean error too."""
+    connections, bias = [], layer.bias / unit
+    for real in _from_spikes(layer, evidence):
+        real = real.scaled(after=1 / unit)
+        quantised = quantise(real.weights.numpy())
+        connections.append(real.connection(layer.name, quantised))
+        if not layer.selects:
+            spikes = evidence.heard[real.source].mean(0) / evidence.sources[real.source].unit
+            lost = replace(real, weights=real.weights - torch.from_numpy(quantised.values))
+            floored = max(0, 1 - 2.0**quantised.weight_exp) / 2  # what a right shift drops
+            bias = bias + layer.spread(layer.by_channel(lost(spikes[None])).mean((0, 2))) + floored
+    return tuple(connections), bias
+
+
+def _from_spikes(layer: Layer, evidence: Evidence) -> list[Map]:
+    """The layer's maps, taking spikes in place of activations."""
+    return [m.scaled(before=evidence.sources[m.source].unit) for m in layer.maps]
+
+
+def _widest(maps: list[Map]) -> Map:
+    return max(maps, key=lambda m: (m.weights.ndim > 1, m.weights.numel()))
+
+
+def _is_graded(evidence: Evidence, source: str) -> bool:
+    return evidence.sources[source].population.neuron.sends_graded
+
+
+def _inherited_unit(layer: Layer, evidence: Evidence) -> Tensor:
+    return layer.spread(evidence.sources[layer.sources[0]].unit.reshape(layer.shape[0], -1)[:, 0])
+
+
+def _positive(unit: Tensor) -> Tensor:
+    """Give a channel that is always zero the smallest unit of the others, as any will do."""
+    known = unit[unit > 1e-20]
+    return unit.clamp(min=float(known.min()) if len(known) else 1.0)
+
+
+def _field(layer: Layer, values: Tensor) -> NDArray[Any]:
+    """Shape one number for each neuron, as one for each channel if that is all there is."""
+    channels = values.reshape(layer.shape[0], -1)
+    if (channels == channels[:, :1]).all():
+        return channels[:, 0].reshape(-1, *(1,) * (len(layer.shape) - 1)).numpy()
+    return values.reshape(layer.shape).numpy()

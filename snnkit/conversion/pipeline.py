@@ -1,0 +1,112 @@
+"""`convert`: tries the codings that the options allow, and keeps the cheapest that is accurate."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from snnkit.conversion.calibration import calibrate, open_inputs
+from snnkit.conversion.coding import Coding, candidates
+from snnkit.conversion.lowering import lower
+from snnkit.conversion.trials import Bench, Trial
+from snnkit.errors import ConversionError, OptionError
+from snnkit.model import Model, Sum
+
+
+def convert(
+    dnn: Any,
+    calibration: Any,
+    *,
+    coding: str = "auto",
+    steps: int | None = None,
+    reset: str = "soft",
+    dthir: float | None = None,
+    tolerance: float = 0.5,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    split: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    progress: Callable[..., None] | None = None,
+) -> Model:
+    """Convert a torch module or an ONNX file to a spiking model.
+
+    `calibration` is an array, `(x, y)`, a torch data set or loader, or a path. `coding` is "rate",
+    "graded", or "auto": whichever takes the fewest operations and loses at most `tolerance` points
+    of accuracy. Without labels, twice `tolerance` is the percentage of decisions that may change.
+    `steps`, `reset` and `dthir` set up rate coding. The DNN sees `(x - mean) / std`.
+
+    The model's `provenance` compares it with the DNN on held-out samples.
+    """
+    codings = candidates(coding, steps, reset, dthir)
+    if not 0 <= tolerance <= 100:
+        raise OptionError(f"tolerance must be from 0 to 100 points, got {tolerance}")
+    if seed < 0:
+        raise OptionError(f"seed must be at least 0, got {seed}")
+    graph, dataset = open_inputs(dnn, calibration, split=split, limit=limit, seed=seed)
+    dataset = dataset.for_classes(Sum().classes(graph.output.shape) or 0)
+    layers = lower(graph)
+    data = calibrate(dataset, graph.input_shape, layers, mean=mean, std=std, seed=seed)
+    bench = Bench(graph, layers, data)
+
+    def passes(trial: Trial) -> bool:
+        return trial.comparison.loss_bound <= tolerance / 100
+
+    trials: list[Trial] = []
+    for candidate in codings:
+        cheapest = min((t.operations for t in trials if passes(t)), default=math.inf)
+        if _fewest_operations(candidate, trials) >= cheapest:
+            break
+        if progress:
+            progress(description=f"Trying {candidate}")
+        trials.append(bench.attempt(candidate))
+    best = min(trials, key=lambda t: (0, t.operations) if passes(t) else (1, _shortfall(t)))
+    best = bench.secured(best)
+    if coding == "auto" and not passes(best):
+        raise ConversionError(_failure(bench, best, tolerance, len(data.held_out)))
+
+    facts = best.to_dict() | {"within_tolerance": passes(best), "tolerance": tolerance}
+    if best.coding.kind == "rate":
+        facts |= {"reset": reset, "dthir": best.coding.dthir}
+    facts |= {
+        "dnn": Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__,
+        "fitted_samples": len(data.fitted),
+        "held_out_samples": len(data.held_out),
+        "seed": seed,
+        "candidates": [t.to_dict() | {"within_tolerance": passes(t)} for t in trials],
+    }
+    named = len(dataset.class_names) == best.fit.model.classes
+    return replace(best.fit.model, class_names=dataset.class_names * named, provenance=facts)
+
+
+def _fewest_operations(coding: Coding, trials: Sequence[Trial]) -> float:
+    """What `coding` will cost at least, to judge by the trials so far, which had fewer steps."""
+    if not trials:
+        return 0
+    last = trials[-1]
+    # The input is sent at every step, and more steps bring no fewer spikes after it.
+    later = (last.operations - last.input_operations) * (last.coding.kind == "rate")
+    return last.input_operations / last.coding.steps * coding.steps + later
+
+
+def _shortfall(trial: Trial) -> tuple[float, float]:
+    return trial.comparison.loss_bound, trial.comparison.output_error
+
+
+def _failure(bench: Bench, best: Trial, tolerance: float, samples: int) -> str:
+    result = best.comparison
+    goal = f"{100 - 2 * tolerance:g}% agreement"
+    seen = f"agrees with the DNN on {result.agreement:.2%}"
+    if result.accuracy is not None:
+        goal = f"a loss of at most {tolerance:g} points"
+        seen = f"scores {result.accuracy:.2%} to the DNN's {result.dnn_accuracy:.2%}"
+    layer, error = bench.first_divergence(best)
+    return (
+        f"no coding is sure of {goal}: the best, {best.coding}, {seen} on {samples} held-out "
+        f"samples, and first diverges at layer {layer!r} ({error:.1%} error); give more "
+        "calibration data, raise the tolerance, or name a coding"
+    )
