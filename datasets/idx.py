@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gzip
 import re
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -13,11 +15,12 @@ from numpy.typing import NDArray
 from snnkit.datasets.arrays import as_labels
 from snnkit.datasets.dataset import Dataset, Indices
 from snnkit.datasets.layout import Request, split_within, visible
-from snnkit.datasets.rows import Rows, reading
+from snnkit.datasets.rows import Opened, Rows
 from snnkit.errors import DataError
 
 _NAME = re.compile(r"(.*?)[-_.]?(images|labels)[-_.]idx\d?([-_.]\w+)?(\.gz)?", re.IGNORECASE)
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_BEST_DEFLATE_RATIO = 1032
 
 
 def read_idx(path: Path, request: Request) -> Dataset | None:
@@ -36,7 +39,7 @@ def read_idx(path: Path, request: Request) -> Dataset | None:
     pair = files[prefix]
     if "images" not in pair:
         raise DataError(f"{pair['labels']} has no file of images beside it")
-    images = _rows(pair["images"])
+    images = Rows(pair["images"], partial(_open, pair["images"]))
 
     def read(indices: Indices) -> NDArray[Any]:
         batch = images(indices)
@@ -44,10 +47,10 @@ def read_idx(path: Path, request: Request) -> Dataset | None:
 
     if "labels" not in pair:
         return Dataset(len(images), read)
-    labels = _rows(pair["labels"])
+    labels = Rows(pair["labels"], partial(_open, pair["labels"]))
     if len(labels) != len(images):
         raise DataError(f"{pair['labels']} has {len(labels)} labels for {len(images)} images")
-    return Dataset(len(images), read, as_labels(labels(np.arange(len(labels)))))
+    return Dataset(len(images), read, as_labels(labels.whole()))
 
 
 def _idx_files(folder: Path) -> dict[str, dict[str, Path]]:
@@ -61,18 +64,14 @@ def _idx_files(folder: Path) -> dict[str, dict[str, Path]]:
     return files
 
 
-def _rows(path: Path) -> Rows:
-    with reading(path):
-        # Browsers unpack a download and keep its name, so go by the content.
-        with path.open("rb") as file:
-            packed = file.read(2) == b"\x1f\x8b"
-        stream = cast(IO[bytes], gzip.open(path) if packed else path.open("rb"))  # noqa: SIM115
-        try:
-            magic = stream.read(4)
-            if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
-                raise DataError("it is not an IDX file")
-            shape = np.frombuffer(stream.read(4 * magic[3]), ">u4", magic[3])
-            return Rows(path, stream, tuple(shape.tolist()), np.dtype(_TYPES[magic[2]]))
-        except BaseException:
-            stream.close()
-            raise
+def _open(path: Path, files: ExitStack) -> Opened:
+    file = files.enter_context(path.open("rb"))
+    stream, most_bytes = cast(IO[bytes], file), path.stat().st_size
+    if file.peek(2)[:2] == b"\x1f\x8b":  # browsers unpack a download and keep its name
+        stream = cast(IO[bytes], files.enter_context(gzip.GzipFile(fileobj=file)))
+        most_bytes *= _BEST_DEFLATE_RATIO
+    magic = stream.read(4)
+    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
+        raise DataError("it is not an IDX file")
+    shape = np.frombuffer(stream.read(4 * magic[3]), ">u4", magic[3])
+    return Opened(stream, tuple(shape.tolist()), np.dtype(_TYPES[magic[2]]), most_bytes)

@@ -52,8 +52,8 @@ def read_image(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.f
             with Image.open(path, formats=list(_FORMATS)) as image:
                 channels, arrange = _fit(image, shape)
                 return arrange(_pixels(image, channels))
-        except (SyntaxError, Image.DecompressionBombError) as error:  # Pillow's own
-            raise ValueError(error) from error
+        except Image.DecompressionBombError as error:
+            raise DataError(str(error)) from error
 
 
 Arrange = Callable[[NDArray[np.float32]], NDArray[np.float32]]

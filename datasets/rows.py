@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 import weakref
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from tokenize import TokenError
+from typing import IO, Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -22,6 +24,9 @@ IN_MEMORY_BYTES = 48 << 20
 MAX_ROW_BYTES = 1 << 28
 MAX_ROWS = 1 << 27
 
+_DAMAGE = (EOFError, ValueError, RuntimeError, SyntaxError, TokenError, BadZipFile, zlib.error)
+"""What NumPy, Pillow, gzip and zipfile raise for a file that they cannot make sense of."""
+
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
@@ -30,32 +35,45 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except SnnkitError as error:
         raise DataError(f"cannot read {path}: {error}") from error
-    except (OSError, EOFError, ValueError, RuntimeError, BadZipFile, zlib.error) as error:
+    except (OSError, *_DAMAGE) as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or of another format ({error})"
         raise DataError(f"cannot read {path}: {reason}") from error
 
 
-class Rows:
-    """The array of this `shape` that fills the rest of `stream`, which it takes over."""
+class Opened(NamedTuple):
+    """A stream at the first byte of an array, which fills the rest: at most `most_bytes`."""
 
-    def __init__(
-        self, path: Path, stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> None:
-        self._close = weakref.finalize(self, stream.close)
-        if dtype.kind not in "biuf":
-            raise DataError(f"it holds {dtype.name}, not numbers")
-        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
-        if not shape or not 0 <= shape[0] <= MAX_ROWS or not 0 < self._row_bytes <= MAX_ROW_BYTES:
-            raise DataError(f"an array of shape {shape} is not a batch of samples")
-        self.shape, self.dtype = shape, dtype
-        self._path, self._stream, self._start = path, stream, stream.tell()
-        self._kept = None
-        if len(self) * self._row_bytes <= IN_MEMORY_BYTES:
-            self._kept = self._read(0, len(self))
-            self._close()
+    stream: IO[bytes]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    most_bytes: int
+    fortran_order: bool = False
+
+
+class Rows:
+    """The array that `opener` finds in the file at `path`. Call it with indices to read rows."""
+
+    def __init__(self, path: Path, opener: Callable[[ExitStack], Opened]) -> None:
+        self._path, self._opener, self._files = path, opener, ExitStack()
+        weakref.finalize(self, self._files.close)
+        with reading(path):
+            _, shape, dtype, most_bytes, fortran_order = self._open()
+            if dtype.kind not in "biuf":
+                raise DataError(f"it holds {dtype.name}, not numbers")
+            self._shape, self._dtype = shape, dtype
+            self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+            if (size := math.prod(shape) * dtype.itemsize) > most_bytes:
+                raise DataError(f"its header claims shape {shape}, which is more than it holds")
+            if not (shape and 0 <= shape[0] <= MAX_ROWS and 0 < self._row_bytes <= MAX_ROW_BYTES):
+                raise DataError(f"an array of shape {shape} is not a batch of samples")
+            self._kept = None
+            if size <= IN_MEMORY_BYTES or fortran_order:  # there a row is spread over the file
+                whole = self._read(0, len(self))
+                self._kept = whole.reshape(shape[::-1]).T if fortran_order else whole
+                self._files.close()
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return self._shape[0]
 
     def __call__(self, indices: Indices) -> NDArray[Any]:
         if self._kept is not None:
@@ -64,7 +82,17 @@ class Rows:
         wanted, places = np.unique(indices, return_inverse=True)
         stretches = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
         with reading(self._path):
+            if self._pid != os.getpid():  # a torch loader's forked workers share file positions
+                self._open()
             return np.concatenate([self._read(int(s[0]), len(s)) for s in stretches])[places]
+
+    def whole(self) -> NDArray[Any]:
+        return self(np.arange(len(self)))
+
+    def _open(self) -> Opened:
+        opened = self._opener(self._files)
+        self._stream, self._start, self._pid = opened.stream, opened.stream.tell(), os.getpid()
+        return opened
 
     def _read(self, first: int, count: int) -> NDArray[Any]:
         self._stream.seek(self._start + first * self._row_bytes)
@@ -74,4 +102,4 @@ class Rows:
         # Reaching the end also has the stream test its checksum.
         if first + count == len(self) and self._stream.read(1):
             raise DataError(f"it holds more than the {len(self)} rows that its header claims")
-        return np.frombuffer(content, self.dtype).reshape(count, *self.shape[1:])
+        return np.frombuffer(content, self._dtype).reshape(count, *self._shape[1:])

@@ -38,9 +38,12 @@ def inspect(model: Path, as_json: bool) -> None:
         "classes": ", ".join(facts["class_names"]) or "unnamed",
     }
     output.print_table(rows.items())
-    if facts["provenance"]:
+    # Nested entries would not fit a line, and are left to --json.
+    if origin := [
+        row for row in facts["provenance"].items() if isinstance(row[1], str | int | float)
+    ]:
         click.echo()
-        output.print_table(facts["provenance"].items(), header=("provenance", ""))
+        output.print_table(origin, header=("provenance", ""))
 
 
 def _population_row(population: Mapping[str, Any]) -> tuple[object, ...]:

@@ -97,7 +97,7 @@ class GradedImage(Encoder):
             return None
         low, high = float(np.min(samples)), float(np.max(samples))
         seen, known = max(-low, high), max(-self.span[0], self.span[1])
-        if known / _OTHER_UNITS <= seen <= known * _OTHER_UNITS:
+        if not seen or known / _OTHER_UNITS <= seen <= known * _OTHER_UNITS:
             return None
         return (
             f"the samples run from {low:g} to {high:g}, but the model was calibrated on "

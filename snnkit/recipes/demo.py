@@ -16,6 +16,7 @@ from snnkit.model import Model, evaluate, verify
 STEPS = 8
 _EPOCHS = 20
 _BATCH = 64
+_VERIFIED = 50
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ def run_demo(seed: int = 0, tell: Callable[[str], None] = print) -> tuple[Model,
     tell(f"Running {len(x_test)} test digits on the engine and on Lava's Loihi 2 simulator")
     engine, lava = (evaluate(model, (x_test, y_test), backend=b) for b in ("engine", "lava"))
 
-    tell("Comparing the two, spike for spike")
-    check = verify(model, x_test)
+    tell(f"Comparing every neuron of the two, on {_VERIFIED} of those digits")
+    check = verify(model, x_test, limit=_VERIFIED, seed=seed)
     return model, Comparison(
         len(x_test), STEPS, dnn_accuracy, engine.score, lava.score, check.spikes, check.mismatches
     )
@@ -70,7 +71,7 @@ def _trained_cnn(images: torch.Tensor, labels: torch.Tensor, seed: int) -> nn.Mo
         )
         optimiser = torch.optim.AdamW(dnn.parameters(), lr=3e-3)
         for _ in range(_EPOCHS):
-            for batch in torch.randperm(len(images)).split(_BATCH):
+            for batch in torch.split(torch.randperm(len(images)), _BATCH):
                 optimiser.zero_grad()
                 torch.autograd.backward(
                     nn.functional.cross_entropy(dnn(images[batch]), labels[batch])

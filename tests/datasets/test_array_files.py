@@ -5,6 +5,7 @@ from zipfile import ZipFile
 
 import numpy as np
 import pytest
+from torch.utils.data import DataLoader
 
 from snnkit.datasets import load_data, rows
 from snnkit.errors import DataError
@@ -20,12 +21,7 @@ def _either_way(request, monkeypatch):
 
 
 def idx(array):
-    return (
-        struct.pack(f">3xB{array.ndim}I", array.ndim, *array.shape).replace(
-            b"\0\0\0", b"\0\0\x08", 1
-        )
-        + array.tobytes()
-    )
+    return struct.pack(f">2x2B{array.ndim}I", 8, array.ndim, *array.shape) + array.tobytes()
 
 
 def write_idx(folder, name="t10k-{}-idx{}-ubyte", pack=bytes, x=X, y=Y):
@@ -169,6 +165,15 @@ def test_a_large_npz_is_not_held_in_memory(tmp_path, save, monkeypatch):
     tracemalloc.stop()
     assert total == 20_000_000
     assert peak < 2_000_000
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+def test_forked_workers_do_not_disturb_each_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, "IN_MEMORY_BYTES", 0)
+    x = np.random.default_rng(0).integers(0, 256, (40, 100, 100), np.uint8)
+    write_idx(tmp_path, pack=gzip.compress, x=x, y=np.zeros(40, np.uint8))
+    loader = DataLoader(load_data(tmp_path), 4, num_workers=2, multiprocessing_context="fork")
+    np.testing.assert_allclose(np.concatenate([batch for batch, _ in loader]), x / 255, rtol=1e-6)
 
 
 def test_a_missing_or_unknown_path_is_named(tmp_path):
