@@ -43,7 +43,7 @@ def main(descriptor: int, parent: int) -> NoReturn:
         _end(_describe(error))
 
 
-def _serve(connection: Connection, parent: int) -> None:
+def _serve(connection: Connection, parent: int) -> NoReturn:
     load_lava()
     from lava.magma.core.run_conditions import RunSteps
 

@@ -94,8 +94,9 @@ class Circuit:
                 return self._lif(n, shape, level, vth=n.threshold, bias_mant=mant, bias_exp=exp)
             case SoftResetIF():
                 # The voltage forgets at once, so its bias only moves the threshold.
-                mant, exp = _per_neuron(n.head_start, population.shape), limits.VOLTAGE_SHIFT
-                return self._lif(n, shape, level, vth=n.threshold - 1, bias_mant=mant, bias_exp=exp)
+                start = _per_neuron(n.head_start, population.shape)
+                bias_fields = {"bias_mant": start, "bias_exp": limits.VOLTAGE_SHIFT}
+                return self._lif(n, shape, level, vth=n.threshold - 1, **bias_fields)
             case Graded():
                 return (graded.GradedReluVec if n.relu else graded.GradedVec)(shape, n.threshold)
             case Sigma():
