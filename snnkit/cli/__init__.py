@@ -5,7 +5,9 @@ Commands import the library inside their functions, so that `--help` is quick.
 
 from __future__ import annotations
 
+import sys
 import warnings
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -34,6 +36,13 @@ class _Commands(click.Group):
                 warnings.simplefilter("default", SnnkitWarning)
                 warnings.showwarning = lambda message, *_, **__: print_message("Warning", message)
                 return super().invoke(ctx)
+        except BrokenPipeError:  # click ends quietly on this one
+            raise
+        except OSError as error:  # the library names its own files, so this is mostly stdout
+            print_message("Error", error)
+            with suppress(OSError):
+                sys.stdout.close()  # or Python would try it again on leaving
+            ctx.exit(1)
         except SnnkitError as error:
             print_message("Error", error)
             ctx.exit(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -36,8 +37,8 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
 
 
 def print_message(kind: str, message: object) -> None:
-    """Print one line on stderr."""
-    click.echo(f"{kind}: {_printable(str(message))}", err=True)
+    """Print one line on stderr. Unlike `click.echo`, `print` goes above a progress bar."""
+    print(f"{kind}: {_printable(str(message))}", file=sys.stderr)
 
 
 def percent(fraction: float) -> str:

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from snnkit.deploy import backends
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     brightest_pixel(class_names=("[bold]a", "b[/]", "\x1b[2Jc", "d")).save("net.h5")
     np.savez("data.npz", x=lit([0, 1, 2, 3]), y=[0, 1, 2, 0])
 
@@ -144,3 +146,11 @@ def test_a_closed_pipe_is_quiet():
     result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_under_stdout_gets_one_line():
+    command = [sys.executable, "-m", "snnkit", "inspect", "net.h5", "--json"]
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (1, "Error: [Errno 28] No space left on device\n")
