@@ -5,6 +5,7 @@ They are written as LLVM vectors, which it maps to whatever the processor has. N
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -12,7 +13,7 @@ from numba import extending, types
 from numba.core import cgutils as _cgutils
 
 # Numba's stubs leave these untyped, or do not know that an intrinsic's first argument is implicit.
-intrinsic: Any = extending.intrinsic
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 cgutils: Any = _cgutils
 
 SCAN = 64

@@ -55,8 +55,8 @@ def scatter(
             fan, value = fans[neurons[i]], values[i] * scale
             for r in range(fan.first, fan.stop):
                 row = rows[r]
-                at = unsigned(_round(ring, start + fan.target + row.target))
-                ring[at] += value * (weights[fan.weight + row.weight] & mask)
+                at = _round(ring, start + fan.target + row.target)
+                ring[unsigned(at)] += value * (weights[fan.weight + row.weight] & mask)
                 operations += 1
         return operations
 
