@@ -35,6 +35,7 @@ CHANNEL_DEPTH = 4
 def main(descriptor: int, parent: int) -> NoReturn:
     """Serve the connection to `Runtime`. This process must lead its own process group."""
     signal.signal(signal.SIGTERM, lambda *_: _end())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no actor's death would be seen
     try:
         _serve(Connection(descriptor), parent)
     except EOFError:

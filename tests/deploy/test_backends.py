@@ -120,6 +120,19 @@ def test_relays_carry_what_a_connection_cannot_hold():
     assert not result.mismatches
 
 
+def test_a_conv_on_a_skip_path_is_relayed_in_a_pipeline():
+    kernel = 2 * np.random.default_rng(0).integers(-9, 20, (2, 2, 3, 3))
+    neurons = {"in": Input(), "a": LIF(90), "b": SoftResetIF(90), "c": LIF(150)}
+    edges = [("in", "a"), ("a", "b"), ("b", "c"), ("in", "c"), ("a", "c")]
+    network = Network(
+        [Population(name, (2, 3, 4), neuron) for name, neuron in neurons.items()],
+        [Conv(source, target, kernel, padding=1) for source, target in edges],
+    )
+    result = verify(network, [random_input(network, 0, batch=4, steps=2)])
+    assert result.spikes
+    assert not result.mismatches
+
+
 def test_unreached_populations_and_empty_connections_run():
     network = Network(
         [
