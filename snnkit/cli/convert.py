@@ -30,7 +30,7 @@ from snnkit.files import check_writable
     type=click.Choice(["auto", "rate", "graded"]),
     default="auto",
     show_default=True,
-    help="Binary spikes over several steps, integer spikes in one, or the cheapest that is accurate.",
+    help="Binary spikes in several steps, integer spikes in one, or the cheapest that will do.",
 )
 @click.option(
     "--tolerance",
@@ -84,15 +84,16 @@ def print_comparison(facts: Mapping[str, Any]) -> None:
     def share(value: float | None) -> str | None:
         return None if value is None else output.percent(value)
 
-    rows = [["DNN", None, share(facts.get("dnn_accuracy")), None, None, ""]]
+    rows: list[list[object]] = [["DNN", None, share(facts.get("dnn_accuracy")), None, None, ""]]
     for tried in facts["candidates"]:
         chosen = all(tried[key] == facts[key] for key in ("coding", "steps"))
         shown = facts if chosen else tried
         verdict = "within tolerance" if shown["within_tolerance"] else "may lose too much"
         figures = share(shown.get("accuracy")), share(shown["agreement"]), shown["operations"]
-        rows.append([f"SNN, {shown['coding']}", shown["steps"], *figures, verdict])
-        rows[-1][-1] += ", chosen" * chosen
-    header = ["", "steps", "accuracy", "agreement", "operations", ""]
+        rows.append(
+            [f"SNN, {shown['coding']}", shown["steps"], *figures, verdict + ", chosen" * chosen]
+        )
+    header: list[Any] = ["", "steps", "accuracy", "agreement", "operations", ""]
     if "accuracy" not in facts:
         for row in (header, *rows):
             del row[2]

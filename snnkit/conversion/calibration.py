@@ -19,7 +19,7 @@ from snnkit.encoding import GradedImage, fit_images
 from snnkit.errors import ConversionError, DataError
 
 MIN_SAMPLES = 32
-_MAX_FITTED = 1024
+_MAX_FITTED = 2048
 _MAX_HELD_OUT = 5000
 _VALUES_AT_ONCE = 1 << 25
 """How many activations of one layer are held at once, which bounds memory."""

@@ -13,6 +13,8 @@ _Z = 2.0
 """Standard errors of margin: a one-sided confidence of 97.7%."""
 _MIN_AGREEMENT = 0.9
 """Below this, equal accuracy is no sign of the same function: both may be guessing."""
+_NEAR_EXACT = 0.02
+"""The mean change in the winning class's lead, relative to that lead, that counts as tiny."""
 
 Scores = NDArray[np.floating[Any]]
 
@@ -34,18 +36,22 @@ class Comparison:
 def compare(dnn: Scores, snn: Scores, labels: NDArray[Any] | None) -> Comparison:
     """Compare outputs `[samples, ...]`."""
     dnn, snn = (v.reshape(len(v), -1).astype(np.float64) for v in (dnn, snn))
-    error = float(np.linalg.norm(snn - dnn) / max(np.linalg.norm(dnn), 1e-30))
+    error = float(np.linalg.norm(snn - dnn) / (np.linalg.norm(dnn) + 1e-30))
     lone = dnn.shape[1] == 1
     if lone:  # the logit of class 1
         dnn, snn = (np.pad(v, ((0, 0), (1, 0))) for v in (dnn, snn))
     theirs, ours = dnn.argmax(axis=1), snn.argmax(axis=1)
     agreement = float(np.mean(theirs == ours))
+    leads = _leads(dnn, theirs)
+    wear = leads - _leads(snn, theirs)
     # Decisions flip near ties, where the DNN is itself right no more than half the time.
-    bound = _flip_bound(dnn, snn) / 2
+    bound = _flip_bound(leads, wear, int(np.sum(theirs != ours))) / 2
     if labels is None:
         # A lone output with no labels may be no logit at all, so its value must hold too.
         return Comparison(agreement, None, None, error, max(bound, lone * error / 2))
     was_right, is_right = theirs == labels, ours == labels
+    if np.abs(wear).mean() <= _NEAR_EXACT * leads.mean():
+        bound /= 4  # then only dead ties flip, and those gain almost as often as they lose
     if agreement >= _MIN_AGREEMENT:
         bound = min(bound, _paired_bound(was_right, is_right))
     return Comparison(agreement, float(is_right.mean()), float(was_right.mean()), error, bound)
@@ -59,24 +65,20 @@ def _paired_bound(was_right: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> 
     return (lost - gained + _Z * math.sqrt(lost + gained + _Z**2)) / count
 
 
-def _flip_bound(dnn: Scores, snn: Scores) -> float:
+def _flip_bound(leads: Scores, wear: Scores, flips: int) -> float:
     """An upper limit on the share of decisions that differ.
 
     Counting flips cannot show 1% from a hundred samples, but the outputs say more. A decision
     flips when the SNN wears away more than the DNN's lead over the runner-up, so each sample's
     wear is set against the leads of all the samples.
     """
-    count, winners = len(dnn), dnn.argmax(axis=1)
-    leads = _leads(dnn, winners)
-    wear = np.maximum(leads - _leads(snn, winners), 0)
-    leads.sort()
-    # Too few leads lie next to zero to be counted, so those up to `near` are taken as spread evenly.
+    count, leads, wear = len(leads), np.sort(leads), np.maximum(wear, 0)
+    # Too few leads lie next to zero to be counted: those up to `near` are taken as evenly spread.
     near = max(leads[min(count - 1, max(8, math.isqrt(count)))], 1e-30)
     beaten = np.searchsorted(leads, np.maximum(wear, near), side="right")
     chances = np.minimum(_most(beaten) / count, 1) * np.minimum(wear / near, 1)
     estimate = float(chances.mean() + _Z * chances.std() / math.sqrt(count))
 
-    flips = int((snn.argmax(axis=1) != winners).sum())
     counted = float(_most(flips)) / count
     refuted = flips > _most(estimate * count) - _Z**2 / 2
     return min(counted if refuted else min(estimate, counted), 1.0)

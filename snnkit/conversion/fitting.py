@@ -17,6 +17,7 @@ from snnkit.conversion.dnn import INPUT
 from snnkit.conversion.lowering import Layer, drives, still_read
 from snnkit.conversion.neurons import Built, Evidence
 from snnkit.conversion.refit import refit
+from snnkit.conversion.widening import widened
 from snnkit.encoding import GradedImage
 from snnkit.engine import Engine
 from snnkit.errors import ConversionError
@@ -56,6 +57,8 @@ def fit(
 
     Every neuron can take `headroom` times the strongest drive that they give it.
     """
+    if coding.kind == "rate" and coding.reset == "soft":
+        layers = widened(layers)
     encoder = replace(encoder, steps=coding.steps)
     spikes = encoder(samples)
     unit = torch.full((math.prod(encoder.shape),), 1 / encoder.scale)

@@ -27,7 +27,8 @@ from snnkit.conversion.pooling import average_matrix, window_members
 class Layer:
     """The sum of `maps` and `bias`, one number for each neuron, then a ReLU if `relu`.
 
-    A layer that `selects` is part of a max pool: all its weights are 1 or -1.
+    A layer that `selects` is part of a max pool: all its weights are 1 or -1. Each run of
+    `copies` channels computes the same thing.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Layer:
     bias: Tensor
     relu: bool = False
     selects: bool = False
+    copies: int = 1
 
     @property
     def sources(self) -> list[str]:
@@ -185,7 +187,7 @@ class _Lowering:
             maps = tuple(SparseMap.of(*item) for item in sums.items())
             return Layer(name, shape, maps, torch.zeros(math.prod(shape)), True, True)
 
-        while pairs := rows.shape[1] // 2:
+        while pairs := len(rows[0]) // 2:
             a, b, winners = rows[:, : 2 * pairs : 2], rows[:, 1::2], rows[:, ::2]
             gaps = {name: m[b.ravel()] - m[a.ravel()] for name, m in rivals.items()}
             lead = self._emit(selection(f"{node.name} lead", a.shape, gaps)).source

@@ -136,5 +136,5 @@ class SparseMap(Map):
 
     def rows(self, channels: int) -> Tensor:
         counts = torch.bincount(self.targets // (self.size // channels), minlength=channels)
-        by_channel = list(self.weights.split(counts.tolist()))
+        by_channel = list(torch.split(self.weights, counts.tolist()))
         return torch.nn.utils.rnn.pad_sequence(by_channel, batch_first=True)

@@ -25,7 +25,15 @@ _GRADED_PEAK = 1 << 13
 """A typical channel's largest graded spike. The 24-bit field leaves ample room above it."""
 _MAX_DRIVE = 16
 """The most thresholds that a spiking neuron is driven by in a step, on average, up or down."""
+_MAX_SPREAD = 3
+"""The most that a channel's largest weight may be, as a multiple of the median channel's."""
+_CLIPPING = 0.5
+"""The extra weight of clipping, against rounding, when a channel's range is chosen."""
 _MAX_THRESHOLD = 4096
+_DITHER = 0.75
+"""The span of neighbouring pixels' starting membranes, in thresholds."""
+_DITHERED_SIDE = 8
+"""In an image smaller than this, neighbours are too unlike for their errors to cancel."""
 _MEMBRANE = limits.STATE.high >> limits.VOLTAGE_SHIFT
 _EXACT_STEP = 1 / 128
 """A step at which weights of 1 and -1 are exact."""
@@ -77,7 +85,11 @@ def spiking(layer: Layer, evidence: Evidence, coding: Coding, headroom: float) -
     if exact:
         unit = _inherited_unit(layer, evidence)
     else:
-        unit = layer.spread(_positive(torch.maximum(_full_rate(drive, coding), peak / _MAX_DRIVE)))
+        unit = _positive(torch.maximum(_full_rate(drive, coding), peak / _MAX_DRIVE))
+        # All channels share a threshold, so one with huge weights would coarsen the others'.
+        heaviest = _widest(_from_spikes(layer, evidence)).rows(layer.shape[0]).abs().amax(1)
+        usual = float((heaviest / unit).median()) or math.inf
+        unit = layer.spread(torch.maximum(unit, heaviest / (_MAX_SPREAD * usual)))
 
     maps = [m.scaled(after=1 / unit) for m in _from_spikes(layer, evidence)]
     strongest = headroom * max(1, float((layer.spread(peak) / unit).max()))
@@ -97,9 +109,10 @@ def spiking(layer: Layer, evidence: Evidence, coding: Coding, headroom: float) -
     step = _EXACT_STEP if exact else float(best_step(_widest(maps).weights.numpy()))
     threshold = _threshold(largest, step or _EXACT_STEP)
     connections, bias = _connect(layer, evidence, unit / threshold)
-    neuron = (_soft_reset if coding.reset == "soft" else _hard_reset)(
-        layer, threshold, bias, coding.steps
-    )
+    if coding.reset == "soft":
+        neuron = _soft_reset(layer, threshold, bias, coding.steps)
+    else:
+        neuron = _hard_reset(layer, threshold, bias)
     return Built(Population(layer.name, layer.shape, neuron), connections, unit)
 
 
@@ -110,7 +123,8 @@ def _full_rate(drive: Tensor, coding: Coding) -> Tensor:
     values = drive.transpose(0, 1).reshape(channels, -1)[:, ::stride]
     active = values.relu()
     if coding.dthir is not None:
-        return coding.dthir * torch.maximum(active.quantile(0.999, dim=1), active.amax(1) / 4)
+        strong = active.kthvalue(math.ceil(0.999 * active.shape[1]), dim=1).values
+        return coding.dthir * torch.maximum(strong, active.amax(1) / 4)
     # A few samples can miss most of a channel's range, which their spread still hints at.
     top = torch.maximum(active.amax(1), values.mean(1) + 2 * values.std(1))[:, None]
 
@@ -120,7 +134,9 @@ def _full_rate(drive: Tensor, coding: Coding) -> Tensor:
             count = (rate * coding.steps).round()
         else:  # a hard reset drops the surplus, so that the interval rounds up
             count = (coding.steps / (1 / rate).ceil()).floor()
-        return (count * unit / coding.steps - active).square().sum(1)
+        # Clipping errs all one way, so it adds up in the next layer where rounding averages out.
+        clipped = (active - unit).relu().square()
+        return ((count * unit / coding.steps - active).square() + _CLIPPING * clipped).sum(1)
 
     low, high = (1 / 8, 1) if coding.reset == "soft" else (1 / 4, 8)
     factors = torch.tensor(np.geomspace(low, high, 14), dtype=torch.float32)
@@ -135,14 +151,27 @@ def _threshold(largest: float, step: float) -> int:
 
 
 def _soft_reset(layer: Layer, threshold: int, bias: Tensor, steps: int) -> Neuron:
-    # Half a threshold rounds the count to nearest. The rest makes up for the bias's own rounding.
-    head_start = threshold / 2 + ((bias - bias.round()) * steps).clamp(
-        -threshold / 2, threshold / 4
-    )
+    missed = (bias - bias.round()) * steps  # what the bias's own rounding adds up to
+    head_start = (_phases(layer) * threshold + missed).clamp(-threshold, threshold * 15 / 16)
     return SoftResetIF(threshold, _field(layer, bias.round()), _field(layer, head_start.floor()))
 
 
-def _hard_reset(layer: Layer, threshold: int, bias: Tensor, steps: int) -> Neuron:
+def _phases(layer: Layer) -> Tensor:
+    """Where each membrane starts, in thresholds. A half on average rounds counts to nearest.
+
+    Copies of a neuron, and neighbouring pixels, get much the same input. Started apart, they
+    round in different directions, and the errors cancel in the next layer's sums.
+    """
+    if layer.copies > 1:
+        return layer.spread((torch.arange(layer.shape[0]) % layer.copies + 0.5) / layer.copies)
+    if len(layer.shape) != 3 or layer.selects or min(layer.shape[1:]) < _DITHERED_SIDE:
+        return torch.full_like(layer.bias, 0.5)
+    c, y, x = np.indices(layer.shape)
+    order = np.array([[0, 2], [3, 1]])[(y + c // 2) % 2, (x + c) % 2]
+    return torch.tensor(0.5 + _DITHER * (order.ravel() - 1.5) / 4, dtype=torch.float32)
+
+
+def _hard_reset(layer: Layer, threshold: int, bias: Tensor) -> Neuron:
     voltage = bias * (1 << limits.VOLTAGE_SHIFT)
     exp = math.ceil(math.log2(max(float(voltage.abs().max()) / limits.BIAS_MANT.high, 1)))
     return LIF(threshold - 1, bias_mant=_field(layer, (voltage / 2**exp).round()), bias_exp=exp)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -58,8 +57,9 @@ def convert(
 
     trials: list[Trial] = []
     for candidate in codings:
-        cheapest = min((t.operations for t in trials if passes(t)), default=math.inf)
-        if _fewest_operations(candidate, trials) >= cheapest:
+        # Rate coding only adds noise to graded coding, so it has to win on operations.
+        rivals = [t.operations for t in trials if passes(t) or t.coding.kind == "graded"]
+        if rivals and _fewest_operations(candidate, trials) >= min(rivals):
             break
         if progress:
             progress(description=f"Trying {candidate}")
@@ -85,8 +85,6 @@ def convert(
 
 def _fewest_operations(coding: Coding, trials: Sequence[Trial]) -> float:
     """What `coding` will cost at least, to judge by the trials so far, which had fewer steps."""
-    if not trials:
-        return 0
     last = trials[-1]
     # The input is sent at every step, and more steps bring no fewer spikes after it.
     later = (last.operations - last.input_operations) * (last.coding.kind == "rate")

@@ -32,7 +32,7 @@ def window_members(pool: MaxPool, source: Shape, target: Shape) -> NDArray[np.in
     ys, xs = (_reads(pool, target, axis).clip(0, source[1 + axis] - 1) for axis in (0, 1))
     plane = ys.T[:, None, :, None] * source[2] + xs.T[None, :, None, :]
     starts = np.arange(source[0]) * math.prod(source[1:])
-    return np.add.outer(starts, plane.reshape(math.prod(pool.kernel), -1))
+    return np.asarray(np.add.outer(starts, plane.reshape(math.prod(pool.kernel), -1)))
 
 
 def _reads(pool: AvgPool | MaxPool, target: Shape, axis: int) -> NDArray[np.intp]:

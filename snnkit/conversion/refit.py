@@ -11,7 +11,7 @@ from torch import Tensor
 from snnkit.conversion.lowering import Layer
 from snnkit.conversion.maps import ConvMap, DenseMap
 
-_RIDGE = 0.5
+_RIDGE = 1.0
 """The pull towards the DNN's weights, as a number of observations for each weight."""
 _ROUNDS = 4
 _OBSERVATIONS = 16_384

@@ -41,7 +41,9 @@ def quantise(weights: ArrayLike) -> Quantised:
     unclipped = math.ceil(math.log2(peak / grid.high)) if peak else 0
     exponents = np.clip(unclipped - np.arange(4), limits.WEIGHT_EXP.low, limits.WEIGHT_EXP.high)
     best = int(min(exponents, key=lambda exp: grid.error(real.ravel(), 2.0 ** int(exp))))
-    return Quantised(grid.round(real / 2.0**best).astype(np.int32), best)
+    rounded = grid.round(real / 2.0**best)
+    # If all weights of one sign have rounded to zero, the others must fit a one-signed connection.
+    return Quantised(_Grid.of(rounded).round(rounded).astype(np.int32), best)
 
 
 def best_step(weights: ArrayLike, *, per_row: bool = False) -> Floats:
@@ -73,7 +75,8 @@ class _Grid(NamedTuple):
         return cls(limits.ONE_SIGNED_WEIGHT.low, limits.ONE_SIGNED_WEIGHT.high, 1)
 
     def round(self, weights: Floats) -> Floats:
-        return np.clip(np.rint(weights / self.spacing) * self.spacing, self.low, self.high)
+        nearest: Floats = np.rint(weights / self.spacing) * self.spacing
+        return nearest.clip(self.low, self.high)
 
     def error(self, weights: Floats, step: float) -> Any:
         """The squared error, summed along the last axis, if one unit of weight is `step`."""

@@ -1,0 +1,78 @@
+import json
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from click.testing import CliRunner
+
+import snnkit
+from snnkit.cli import main
+
+GRAPH = """<ir_version: 8, opset_import: ["" : 13]>
+pick (float[N, 3] x) => (float[N, 3] y) <float[3, 3] w = {1, 0, 0, 0, 1, 0, 0, 0, 1}> {
+    a = MatMul(x, w)
+    b = Relu(a)
+    y = MatMul(b, w)
+}"""
+
+
+@pytest.fixture
+def convert(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx.parser.parse_model(GRAPH), "dnn.onnx")
+    x = np.random.default_rng(0).random((400, 3))
+    np.savez("labelled.npz", x=x, y=x.argmax(1))
+    for name, values in {"plain": x, "zero": 0 * x, "nan": np.nan * x, "wide": x.T}.items():
+        np.savez(f"{name}.npz", x=values)
+
+    def run(data, *options, output="net.h5"):
+        arguments = ["convert", "dnn.onnx", "--calibrate", f"{data}.npz", "-o", output, *options]
+        return CliRunner().invoke(main, arguments)
+
+    return run
+
+
+def test_the_dnn_is_printed_beside_the_snn(convert):
+    lines = convert("labelled").stdout.splitlines()
+    assert lines[1].split() == ["DNN", "100.00%"]
+    assert [line.split()[:3] for line in lines if "chosen" in line] == [["SNN,", "graded", "1"]]
+    assert snnkit.load("net.h5").predict(np.eye(3)).tolist() == [0, 1, 2]
+
+
+def test_json_has_accuracies_only_with_labels(convert):
+    labelled, plain = (json.loads(convert(data, "--json").stdout) for data in ("labelled", "plain"))
+    assert {"coding", "steps", "agreement"} <= plain.keys()
+    assert labelled.keys() - plain.keys() == {"accuracy", "dnn_accuracy"}
+
+
+def test_a_named_coding_is_written_with_a_warning_of_its_loss(convert):
+    result = convert("plain", "--coding", "rate", "--steps", "2")
+    assert result.exit_code == 0
+    assert "tolerance" in result.stderr
+    assert snnkit.load("net.h5").steps == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["zero"], "is 0"),
+        (["nan"], "NaN"),
+        (["wide"], "shape"),
+        (["missing"], "missing.npz"),
+        (["plain", "--steps", "2"], "99% agreement"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_the_output_whole(convert, tmp_path, arguments, cause):
+    (tmp_path / "net.h5").write_text("earlier")
+    result = convert(*arguments)
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert cause in result.stderr
+    assert (tmp_path / "net.h5").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("output", ["nowhere/net.h5", "dnn.onnx", "plain.npz"])
+def test_an_output_that_must_not_be_written_is_refused(convert, output):
+    result = convert("plain", output=output)
+    assert result.exit_code == 1
+    assert f"cannot write {output}" in result.stderr
