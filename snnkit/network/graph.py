@@ -104,7 +104,7 @@ class Network(Record):
     @cached_property
     def firing_order(self) -> tuple[Population, ...]:
         """The populations, input first, each after those that reach it within a step."""
-        order = TopologicalSorter[str]()
+        order: TopologicalSorter[str] = TopologicalSorter()
         for population in self.populations:
             if population.name != self.input:
                 feeds = self.incoming(population.name)
