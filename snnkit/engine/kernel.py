@@ -9,6 +9,7 @@ import numpy as np
 from snnkit.engine.jit import inlined, kernel
 from snnkit.engine.populations import update
 from snnkit.engine.program import Program, aligned_zeros
+from snnkit.engine.simd import MOST_ALIKE
 from snnkit.engine.synapses import add_shifted, count_wrapped, find_spikes, scatter, sweep
 
 Array = Any
@@ -42,7 +43,7 @@ class Scratch(NamedTuple):
             aligned_zeros(size, np.int32),
             np.empty(size, np.uint32),
             np.empty(size, np.int32),
-            np.empty((size, 2), np.int64),
+            np.empty((MOST_ALIKE, 2), np.int64),
             aligned_zeros(program.sums_size, np.int32),
             np.empty(program.sums_size, np.int64),
             np.zeros((len(program.connections), 2), np.int64),

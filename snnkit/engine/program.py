@@ -64,6 +64,7 @@ CONNECTION = np.dtype(
             "rows_at",
             "weights_at",
             "narrow",  # whether every row is one weight wide
+            "binary",  # whether its source sends binary spikes
             "depthwise",
             "mask",
             "scale",
@@ -137,6 +138,7 @@ def flatten(network: Network) -> Program:
                 rows_at=rows.add(wiring.rows),
                 weights_at=weights.add(stored),
                 narrow=bool(np.all(wiring.rows["width"] == 1)),
+                binary=not population.neuron.sends_graded,
                 depthwise=wiring.depthwise,
                 mask=mask,
                 scale=scale,

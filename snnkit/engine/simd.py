@@ -18,39 +18,56 @@ cgutils: Any = _cgutils
 
 SCAN = 64
 """The values that `nonzero_bits` looks at."""
-_INT32 = ir.IntType(32)
+_INT16, _INT32 = ir.IntType(16), ir.IntType(32)
 _INDEX = types.int64
 
 
-@intrinsic
-def add_rows(
-    _: Any, sums: Any, at: Any, weights: Any, start: Any, width: Any, mask: Any, spikes: Any
-) -> Any:
-    """Add a row of weights for each spike, keeping the totals in registers:
-
-    for offset, value in spikes:
-        sums[at:][:width] += value * (weights[start + offset :][:width] & mask)
-    """
+def _row_adder(alike: bool) -> Callable[..., Any]:
+    def add(
+        _: Any, sums: Any, at: Any, weights: Any, start: Any, width: Any, mask: Any, spikes: Any
+    ) -> Any:
+        return types.void(sums, _INDEX, weights, _INDEX, _INDEX, _INDEX, spikes), generate
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         sums, at, weights, start, width, mask, spikes = _unboxed(context, builder, signature, args)
 
+        def spike(index: Any) -> list[Any]:
+            pair = _load(builder, spikes, index, 2)
+            return [builder.extract_element(pair, _INT32(i)) for i in (0, 1)]
+
+        def scaled(row: Any, value: Any) -> Any:
+            return builder.mul(row, _spread(builder, value, row.type))
+
         def added(before: Any, done: Any) -> Any:
-            total = cgutils.alloca_once(builder, before.type)
-            builder.store(before, total)
+            vector = ir.VectorType(_INT16, before.type.count) if alike else before.type
+            total = cgutils.alloca_once(builder, vector)
+            builder.store(vector(None) if alike else before, total)
             pairs = cgutils.for_range_slice(builder, at.type(0), spikes.nitems, at.type(2))
             with pairs as (index, _):
-                pair = _load(builder, spikes, index, 2)
-                offset, value = (builder.extract_element(pair, _INT32(i)) for i in (0, 1))
+                offset, value = spike(index)
                 first = builder.add(builder.add(start, done), offset)
-                row = _weights(builder, weights, first, mask, before.type)
-                row = builder.mul(row, _spread(builder, value, before.type))
+                row = _weights(builder, weights, first, mask, vector)
+                row = row if alike else scaled(row, value)
                 builder.store(builder.add(builder.load(total), row), total)
-            return builder.load(total)
+            if not alike:
+                return builder.load(total)
+            widened = builder.sext(builder.load(total), before.type)
+            return builder.add(before, scaled(widened, spike(at.type(0))[1]))
 
         _update_in_blocks(builder, sums, at, width, added)
 
-    return types.void(sums, _INDEX, weights, _INDEX, _INDEX, _INDEX, spikes), generate
+    return intrinsic(add)
+
+
+add_rows = _row_adder(alike=False)
+"""`add_rows(sums, at, weights, start, width, mask, spikes)` keeps its totals in registers:
+
+for offset, value in spikes:
+    sums[at:][:width] += value * (weights[start + offset :][:width] & mask)
+"""
+add_alike_rows = _row_adder(alike=True)
+"""The same in 16 bits, so twice as wide, for at most `MOST_ALIKE` spikes of one value."""
+MOST_ALIKE = 128
 
 
 @intrinsic

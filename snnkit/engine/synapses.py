@@ -8,7 +8,15 @@ import numpy as np
 
 from snnkit.engine.jit import inlined
 from snnkit.engine.program import Program
-from snnkit.engine.simd import SCAN, add_products, add_rows, lowest_bit, nonzero_bits
+from snnkit.engine.simd import (
+    MOST_ALIKE,
+    SCAN,
+    add_alike_rows,
+    add_products,
+    add_rows,
+    lowest_bit,
+    nonzero_bits,
+)
 from snnkit.engine.steps import i32, outside
 
 Array = Any
@@ -63,14 +71,17 @@ def scatter(
     k = 0
     while k < len(neurons):
         # Spikes that reach the same targets, such as those of one pixel, are added as a group.
-        fan, size = fans[neurons[k]], 0
-        while k < len(neurons) and _same_targets(fan, fans[neurons[k]]):
+        fan, size, stop = fans[neurons[k]], 0, min(len(neurons), k + MOST_ALIKE)
+        while k < stop and _same_targets(fan, fans[neurons[k]]):
             group[size, 0], group[size, 1] = fans[neurons[k]].weight, values[k] * scale
             size, k = size + 1, k + 1
         for r in range(fan.first, fan.stop):
             row = rows[r]
             at = _round(ring, start + fan.target + row.target)
-            add_rows(ring, at, weights, row.weight, row.width, mask, group[:size])
+            if c.binary and size >= 6:
+                add_alike_rows(ring, at, weights, row.weight, row.width, mask, group[:size])
+            else:
+                add_rows(ring, at, weights, row.weight, row.width, mask, group[:size])
             operations += size * row.width
     return operations
 

@@ -61,6 +61,14 @@ def test_rows_of_every_vector_width_and_depthwise_convs(density, signs):
     assert run.counts.synaptic_ops["depthwise"] == (spikes * reached).sum()
 
 
+@pytest.mark.parametrize("weight", [255, -255, -256])
+def test_many_binary_spikes_through_the_largest_weights_sum_exactly(weight):
+    weights = np.full((200, 300), weight)
+    weights[0, 0] = 2 if weight == -256 else weight
+    run = Engine(one_layer(Graded(relu=False), weights)).run(np.ones((1, 1, 300), bool))
+    assert np.array_equal(run.output[0, 0], weights.sum(axis=1))
+
+
 def test_counts_equal_a_count_over_the_recorded_spikes():
     for seed in range(40):
         network = random_network(seed)
