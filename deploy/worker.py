@@ -112,6 +112,8 @@ def _contain_lava(connection: Connection) -> None:
             os._exit(1)
 
     runtime["target_fn"] = contained
+    # Starting an actor would reap any that has already died, before `_watch` could see it.
+    vars(import_module("multiprocessing.process"))["_cleanup"] = lambda: None
     infrastructure = import_module("lava.magma.runtime.message_infrastructure.multiprocessing")
     vars(infrastructure)["SharedMemoryManager"] = _UnnamedMemory
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
