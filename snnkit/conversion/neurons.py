@@ -85,14 +85,17 @@ def spiking(layer: Layer, evidence: Evidence, coding: Coding, headroom: float) -
     if exact:
         unit = _inherited_unit(layer, evidence)
     else:
-        unit = _positive(torch.maximum(_full_rate(drive, coding), peak / _MAX_DRIVE))
+        # A long run's inhibition fits the membrane only with a low threshold, which makes the drive
+        # coarse. Firing less often raises it again, until drive and count are equally fine.
+        most = min(max(_MEMBRANE / (headroom * coding.steps**2), 1), _MAX_DRIVE)
+        unit = _positive(torch.maximum(_full_rate(drive, coding), peak / most))
         # All channels share a threshold, so one with huge weights would coarsen the others'.
         heaviest = _widest(_from_spikes(layer, evidence)).rows(layer.shape[0]).abs().amax(1)
         usual = float((heaviest / unit).median()) or math.inf
         unit = layer.spread(torch.maximum(unit, heaviest / (_MAX_SPREAD * usual)))
 
     maps = [m.scaled(after=1 / unit) for m in _from_spikes(layer, evidence)]
-    strongest = headroom * max(1, float((layer.spread(peak) / unit).max()))
+    strongest = headroom * float((layer.spread(peak) / unit).max())
     # Binary sources may all fire in one step, however seldom they do on average.
     volleys = (
         replace(m, weights=m.weights.abs())(torch.ones(1, len(evidence.sources[m.source].unit)))
@@ -102,12 +105,12 @@ def spiking(layer: Layer, evidence: Evidence, coding: Coding, headroom: float) -
     bias = (layer.bias / unit).abs()
     largest = min(
         _MAX_THRESHOLD,
-        _MEMBRANE / (coding.steps * strongest),
+        _MEMBRANE / (coding.steps * strongest + 2 * headroom),
         limits.LIF_INPUT.high / (float(sum(volleys, bias).max()) + strongest + 1),
         (limits.BIAS_MANT.high << 1) / (float(bias.max()) + 1),
     )
     step = _EXACT_STEP if exact else float(best_step(_widest(maps).weights.numpy()))
-    threshold = _threshold(largest, step or _EXACT_STEP)
+    threshold = _threshold(largest, step or _EXACT_STEP, 0 if exact else coding.steps)
     connections, bias = _connect(layer, evidence, unit / threshold)
     if coding.reset == "soft":
         neuron = _soft_reset(layer, threshold, bias, coding.steps)
@@ -143,9 +146,13 @@ def _full_rate(drive: Tensor, coding: Coding) -> Tensor:
     return top[:, 0] * factors[torch.stack([error(top * f) for f in factors]).argmin(0)]
 
 
-def _threshold(largest: float, step: float) -> int:
-    """The largest legal threshold at which weights, `step` thresholds apart, fill eight bits."""
-    threshold = max(1, round(2 ** math.floor(math.log2(largest * step)) / step))
+def _threshold(largest: float, step: float, needed: int) -> int:
+    """The largest legal threshold at which weights, `step` thresholds apart, fill eight bits.
+
+    If that is below `needed`, a finer drive is worth more than the last bit of the weights.
+    """
+    threshold = round(2 ** math.floor(math.log2(largest * step)) / step)
+    threshold = max(1, int(largest) if threshold < needed else threshold)
     spare_bits = max(0, threshold.bit_length() - 8)
     return threshold >> spare_bits << spare_bits
 

@@ -105,6 +105,11 @@ def test_hidden_layers_send_binary_spikes(net, reset, kind, steps):
     assert agreement(model, net) > 0.97
 
 
+@pytest.mark.parametrize("steps", [256, 1024])
+def test_long_durations_stay_accurate(net, steps):
+    assert convert(net, X[:200], coding="rate", steps=steps).provenance["output_error"] < 0.03
+
+
 def test_dthir_divides_the_firing_rate(net):
     def spikes(dthir):
         model = convert(net, X[:200], coding="rate", steps=64, dthir=dthir)
