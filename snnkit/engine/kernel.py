@@ -10,7 +10,15 @@ from snnkit.engine.jit import inlined, kernel
 from snnkit.engine.populations import update
 from snnkit.engine.program import Program, aligned_zeros
 from snnkit.engine.simd import MOST_ALIKE
-from snnkit.engine.synapses import add_shifted, count_wrapped, find_spikes, scatter, sweep
+from snnkit.engine.synapses import (
+    add_shifted,
+    count_spikes,
+    count_wrapped,
+    find_spikes,
+    is_busy,
+    scatter,
+    sweep,
+)
 
 Array = Any
 
@@ -79,7 +87,7 @@ def run_samples(
                 p = program.populations[index]
                 if index:
                     tally[OVERFLOWS, index] += update(program, p, memory, step, scratch.out)
-                    count = find_spikes(scratch.out[: p.size], scratch.neurons, scratch.values)
+                    count = _read_output(p, columns[index, 0] >= 0, scratch)
                 else:
                     count = _read_input(inputs, sample, 0 if held else t, p.graded, scratch)
                 neurons, values = scratch.neurons[:count], scratch.values[:count]
@@ -89,6 +97,17 @@ def run_samples(
                     _send(program, p, neurons, values, memory, step, keep, t > 0, tally, scratch)
                 narrow, wide = recorded.narrow[sample, t], recorded.wide[sample, t]
                 _record(program, p, neurons, values, memory, columns[index], narrow, wide)
+
+
+@inlined
+def _read_output(p: Any, recorded: bool, scratch: Scratch) -> int:
+    """Count the spikes, and list them unless they will only be swept."""
+    out = scratch.out[: p.size]
+    if p.swept and not recorded:
+        count = count_spikes(out)
+        if is_busy(count, p.size, p.swept):
+            return count
+    return find_spikes(out, scratch.neurons, scratch.values)
 
 
 @inlined
@@ -124,7 +143,7 @@ def _send(
             if not direct:
                 sums[:] = 0
             exp, into, at = (c.weight_exp, ring, start) if direct else (0, sums, 0)
-            if len(neurons) * c.depthwise >= 2 * p.size:  # from two spikes a pixel it pays
+            if is_busy(len(neurons), p.size, c.depthwise):
                 cost[0] = sweep(program, c, scratch.out[: p.size], exp, into, at)
             else:
                 cost[0] = scatter(program, c, neurons, values, exp, into, at, scratch.group)

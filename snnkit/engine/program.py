@@ -48,6 +48,7 @@ POPULATION = np.dtype(
             "first_connection",
             "stop_connection",
             "graded",
+            "swept",  # its channels, if it sends binary spikes through depthwise convs alone
         )
     ]
     + [
@@ -150,6 +151,8 @@ def flatten(network: Network) -> Program:
             )
             sums_size += span * padded(target.size)
             wired += 1
+        own = connections[entry["first_connection"] : wired]
+        entry["swept"] = min(own["depthwise"] * own["binary"], default=0)
 
     heaps: Sequence[Any] = [h.joined() for h in (order, bias, head_start, fans, rows, weights)]
     return Program._make([populations, connections, *heaps, memory_size, sums_size])

@@ -24,6 +24,20 @@ unsigned = np.uint64  # such an index is not checked for being negative
 
 
 @inlined
+def count_spikes(out: Array) -> int:
+    count = i32(0)
+    for i in range(len(out)):
+        count = i32(count + (out[i] != 0))
+    return count
+
+
+@inlined
+def is_busy(count: int, size: int, channels: int) -> bool:
+    """Whether `sweep` beats `scatter`, as it does from two spikes a pixel."""
+    return count * channels >= 2 * size
+
+
+@inlined
 def find_spikes(out: Array, neurons: Array, values: Array) -> int:
     """List the neurons in `out` that are not zero, with their values, and count them."""
     count, whole = 0, len(out) // SCAN * SCAN
@@ -94,9 +108,7 @@ def sweep(program: Program, c: Any, out: Array, exp: int, ring: Array, start: in
     operations = 0
     for first in range(0, len(out), c.depthwise):
         fan, pixel = fans[first], out[first : first + c.depthwise]
-        spikes = i32(0)
-        for i in range(len(pixel)):
-            spikes = i32(spikes + (pixel[i] != 0))
+        spikes = count_spikes(pixel)
         for r in range(fan.first, fan.stop):
             operations += spikes
             at = _round(ring, start + rows[r].target)
@@ -129,8 +141,8 @@ def count_wrapped(
     program: Program, c: Any, neurons: Array, values: Array, wide: Array, group: Array
 ) -> int:
     """Count the sums that pass 32 bits, where they wrap and may look harmless again."""
-    largest = 0
-    for k in range(len(values)):
+    largest = 1
+    for k in range(0 if c.binary else len(values)):
         largest = max(largest, abs(values[k]))
     if largest <= c.safe_spike:
         return 0
