@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
@@ -12,14 +13,18 @@ from snnkit.datasets.dataset import Dataset, Indices
 from snnkit.errors import DataError
 
 
-def from_memory(data: Any) -> Dataset:
-    """Take `x`, `(x, y)`, a sequence of samples or of `(sample, label)`, or a loader of batches."""
-    if isinstance(data, tuple) and len(data) == 2:
+def from_memory(data: Any, shape: tuple[int, ...] | None = None) -> Dataset:
+    """Take `x`, `(x, y)`, a sequence of samples or of `(sample, label)`, or a loader of batches.
+
+    `shape`, that of a sample, settles whether a list of like arrays holds samples or batches.
+    """
+    if _is_samples_and_labels(data):
         return _from_arrays(*data)
     if hasattr(data, "__array__"):
         return _from_arrays(data, None)
     if not isinstance(data, Mapping):
-        if isinstance(data, Sized) and hasattr(data, "__getitem__") and not _holds_batches(data):
+        indexed = isinstance(data, Sized) and hasattr(data, "__getitem__")
+        if indexed and not _holds_batches(data, shape):
             return _from_sequence(data)
         if isinstance(data, Iterable):
             return _from_batches(data)
@@ -70,12 +75,29 @@ def _from_batches(loader: Iterable[Any]) -> Dataset:
     return _from_arrays(_joined(x), None if y[0] is None else _joined(y))
 
 
-def _holds_batches(items: Any) -> bool:
-    """Whether this is a loader made into a list, with a label for each row of its items."""
-    if not isinstance(items, list) or not items:
+def _is_samples_and_labels(data: Any) -> bool:
+    """A tuple of two is. A list of two, as a loader gives, is unless they are shaped alike."""
+    if isinstance(data, list) and len(data) == 2 and all(hasattr(v, "shape") for v in data):
+        x, y = (tuple(v.shape) for v in data)
+        return x[:1] == y[:1] and x[1:] != y[1:]
+    return isinstance(data, tuple) and len(data) == 2
+
+
+def _holds_batches(items: Any, shape: tuple[int, ...] | None) -> bool:
+    """Whether this is a loader made into a list, or an array split into batches."""
+    if not isinstance(items, list | tuple) or not items:
         return False
     x, y = _pair(items[0])
-    return y is not None and np.ndim(x) > 1 and np.shape(y) == np.shape(x)[:1]
+    if not (first := tuple(getattr(x, "shape", ()))):
+        return False
+    if y is not None:
+        return len(first) > 1 and np.shape(y) == first[:1]
+    if isinstance(items[0], list):  # a loader wraps a batch in a list, a data set in a tuple
+        return True
+    if shape is not None:
+        return math.prod(first) != math.prod(shape) == math.prod(first[1:])
+    last = np.shape(_pair(items[-1])[0])
+    return len(first) > 1 and last[1:] == first[1:] and last[0] < first[0]
 
 
 def _pair(item: Any) -> tuple[Any, Any]:
@@ -93,7 +115,11 @@ def _joined(batches: Iterable[Any]) -> NDArray[Any]:
 
 
 def _array(values: Any) -> NDArray[Any]:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16
+            values = values.float()
     try:
-        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        return np.asarray(values)
     except (ValueError, TypeError) as error:
         raise DataError(f"the data is not an array: {error}") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,14 @@ class Dataset:
     """`size` samples, of which `read(indices)` gives a batch. It also serves as a torch data set.
 
     `labels` is None for unlabelled data. `class_names`, if there are any, is what they index.
+    `name` is what errors call the data.
     """
 
     size: int
     read: Callable[[Indices], Any]
     labels: NDArray[Any] | None = None
     class_names: tuple[str, ...] = ()
+    name: str = "the data"
 
     def __post_init__(self) -> None:
         if self.labels is not None and len(self.labels) != self.size:
@@ -50,12 +53,26 @@ class Dataset:
     def subset(self, indices: ArrayLike) -> Dataset:
         chosen = np.asarray(indices, np.intp)
         labels = None if self.labels is None else self.labels[chosen]
-        return Dataset(len(chosen), lambda i: self.read(chosen[i]), labels, self.class_names)
+        return replace(self, size=len(chosen), read=lambda i: self.read(chosen[i]), labels=labels)
+
+    def mapped(self, function: Callable[[Any], Any]) -> Dataset:
+        """Pass each batch through `function`. If it refuses one, the error names the data."""
+
+        def read(indices: Indices) -> Any:
+            samples = self.read(indices)
+            try:
+                return function(samples)
+            except DataError as error:
+                raise DataError(f"cannot use {self.name}: {error}") from error
+
+        return replace(self, read=read)
 
     def limit(self, count: int | None, seed: int = 0) -> Dataset:
         """Draw at most `count` samples, each class in proportion, and keep their order."""
-        if count is not None and count < 1:
-            raise OptionError(f"limit must be at least 1, got {count}")
+        if count is not None and not (isinstance(count, Integral) and count >= 1):
+            raise OptionError(f"limit must be a whole number of at least 1, got {count!r}")
+        if not (isinstance(seed, Integral) and seed >= 0):
+            raise OptionError(f"seed must be a whole number of at least 0, got {seed!r}")
         if count is None or count >= self.size:
             return self
         rng = np.random.default_rng(seed)

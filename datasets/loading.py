@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from snnkit.datasets.dataset import Dataset
 from snnkit.datasets.idx import read_idx
 from snnkit.datasets.images import read_image_folders
 from snnkit.datasets.layout import Request
-from snnkit.datasets.npz import read_npz
+from snnkit.datasets.npz import read_npy, read_npz
 from snnkit.errors import DataError, OptionError
 
 LAYOUTS: dict[str, Callable[[Path, Request], Dataset | None]] = {
     "an .npz file": read_npz,
+    "an .npy file": read_npy,
     "a folder of IDX files": read_idx,
     "a folder of images": read_image_folders,
 }
@@ -35,17 +37,19 @@ def load_data(
     """Open a path, an array, `(x, y)`, or a torch data set or loader.
 
     With no `split`, data that has several gives `default_split`. `limit` draws a stratified
-    sample. Image files are fitted to `shape`, that of the model's input. Before comparing labels
-    with a model's decisions, renumber them with `Dataset.for_classes`.
+    sample. Image files are fitted to `shape`, that of the model's input, which also tells a list
+    of batches from one of samples. Before comparing labels with a model's decisions, renumber them
+    with `Dataset.for_classes`.
     """
     if isinstance(data, str | os.PathLike):
-        dataset, name = _from_path(Path(data), Request(split, default_split, shape)), data
+        dataset = _from_path(Path(data), Request(split, default_split, shape))
+        dataset = replace(dataset, name=str(data))
     elif split is not None:
         raise OptionError("split needs data that is given as a path")
     else:
-        dataset, name = data if isinstance(data, Dataset) else from_memory(data), "the data"
+        dataset = data if isinstance(data, Dataset) else from_memory(data, shape)
     if not len(dataset):
-        raise DataError(f"{name} has no samples")
+        raise DataError(f"{dataset.name} has no samples")
     return dataset.limit(limit, seed)
 
 

@@ -1,4 +1,4 @@
-"""NumPy's `.npz` with `x` and, if labelled, `y`. Nothing in it is unpickled."""
+"""NumPy's `.npz` with `x` and, if labelled, `y`, and its `.npy`. Nothing in them is unpickled."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import IO
 from zipfile import ZipFile
 
 from numpy.lib import format as npy
@@ -16,6 +17,20 @@ from snnkit.datasets.layout import Request, split_named
 from snnkit.datasets.rows import Opened, Rows, reading
 from snnkit.errors import DataError
 
+_SAMPLES = r"x(?:_(\w+))?"
+
+
+def read_npy(path: Path, request: Request) -> Dataset | None:
+    """Read one array of unlabelled samples."""
+    if path.suffix.lower() != ".npy" or not path.is_file():
+        return None
+
+    def opener(files: ExitStack) -> Opened:
+        return _past_header(files.enter_context(path.open("rb")), path.stat().st_size)
+
+    samples = Rows(path, request.pick(path, {None: opener}))
+    return Dataset(len(samples), samples)
+
 
 def read_npz(path: Path, request: Request) -> Dataset | None:
     """Read `x` and `y`, or a split of them, named as Keras does: `x_train`, `y_test`."""
@@ -23,7 +38,9 @@ def read_npz(path: Path, request: Request) -> Dataset | None:
         return None
     with reading(path), ZipFile(path) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
-    found = [match for key in members if (match := re.fullmatch(r"x(?:_(\w+))?", key))]
+    if len(members) == 1 and not re.fullmatch(_SAMPLES, only := next(iter(members))):
+        members = {"x": members[only]}
+    found = [match for key in members if (match := re.fullmatch(_SAMPLES, key))]
     if not found:
         raise DataError(f"{path} has no array named x; it has {', '.join(members) or 'none'}")
     x = request.pick(path, {m[1] and (split_named(m[1]) or m[1]): m[0] for m in found})
@@ -39,8 +56,11 @@ def read_npz(path: Path, request: Request) -> Dataset | None:
 
 def _open(path: Path, name: str, files: ExitStack) -> Opened:
     archive = files.enter_context(ZipFile(path))
-    stream = files.enter_context(archive.open(name))
+    return _past_header(files.enter_context(archive.open(name)), archive.getinfo(name).file_size)
+
+
+def _past_header(stream: IO[bytes], size: int) -> Opened:
     old = npy.read_magic(stream) == (1, 0)
     read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
     shape, fortran_order, dtype = read_header(stream)
-    return Opened(stream, shape, dtype, archive.getinfo(name).file_size, fortran_order)
+    return Opened(stream, shape, dtype, size, fortran_order)

@@ -108,6 +108,13 @@ def test_an_npz_comes_as_it_is(tmp_path, save, x):
     np.testing.assert_array_equal(data.subset([9, 2, 3, 2]).samples(), X[[9, 2, 3, 2]])
 
 
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize(("save", "name"), [(np.save, "d.npy"), (np.savez, "d.npz")])
+def test_a_lone_array_needs_no_name(tmp_path, save, name):
+    save(tmp_path / name, X)
+    np.testing.assert_array_equal(load_data(tmp_path / name).samples(), X)
+
+
 def test_an_npz_may_hold_splits(tmp_path):
     np.savez(tmp_path / "d.npz", X_train=X, Y_train=Y, x_test=X[:3])
     assert len(load_data(tmp_path / "d.npz")) == 3
@@ -117,7 +124,7 @@ def test_an_npz_may_hold_splits(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"images": X}, "no array named x; it has images"),
+        ({"images": X, "digits": Y}, "no array named x; it has images"),
         ({"x": X, "labels": Y}, "under the name y"),
         ({"x": X, "y": Y[1:]}, "20 samples but 19 labels"),
         ({"x": np.array([{}, []], object)}, "object, not numbers"),

@@ -9,6 +9,7 @@ from snnkit.errors import DataError, OptionError
 X = np.arange(24, dtype=np.float32).reshape(6, 1, 2, 2)
 Y = np.array([0, 2, 1, 1, 0, 2])
 TENSORS = TensorDataset(torch.tensor(X), torch.tensor(Y))
+UNLABELLED = DataLoader(TensorDataset(torch.tensor(X)), batch_size=3)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,8 @@ TENSORS = TensorDataset(torch.tensor(X), torch.tensor(Y))
         (X, Y.astype(float)),
         (X, np.eye(3)[Y]),
         (torch.tensor(X, requires_grad=True), torch.tensor(Y)),
+        (torch.tensor(X).bfloat16(), Y),
+        next(iter(DataLoader(TENSORS, batch_size=6))),
         TENSORS,
         DataLoader(TENSORS, batch_size=4),
         list(DataLoader(TENSORS, batch_size=4)),
@@ -34,7 +37,7 @@ def test_every_form_of_labelled_data_reads_the_same(data):
 
 
 @pytest.mark.parametrize(
-    "data", [X, list(X), X.tolist(), DataLoader(TensorDataset(torch.tensor(X)), batch_size=4)]
+    "data", [X, list(X), X.tolist(), UNLABELLED, list(UNLABELLED), [X[:4], X[4:]]]
 )
 def test_data_may_have_no_labels(data):
     dataset = load_data(data)
