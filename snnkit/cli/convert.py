@@ -60,7 +60,7 @@ from snnkit.files import check_writable
 def convert(dnn: Path, calibration: Path, as_json: bool, **settings: Any) -> None:
     """Convert a trained DNN, an ONNX file, to a spiking model.
 
-    DATA is an .npz with x and perhaps y, a folder of IDX files, or a folder of images.
+    DATA is an .npz with x and perhaps y, an .npy, a folder of IDX files, or one of images.
     """
     path = settings.pop("output")
     check_writable(path)
@@ -84,18 +84,22 @@ def print_comparison(facts: Mapping[str, Any]) -> None:
     def share(value: float | None) -> str | None:
         return None if value is None else output.percent(value)
 
-    rows: list[list[object]] = [["DNN", None, share(facts.get("dnn_accuracy")), None, None, ""]]
+    rows: list[list[object]] = []
+    if "dnn_accuracy" in facts:
+        rows.append(["DNN", None, share(facts["dnn_accuracy"]), None, None, None, ""])
     for tried in facts["candidates"]:
         chosen = all(tried[key] == facts[key] for key in ("coding", "steps"))
         shown = facts if chosen else tried
         verdict = "within tolerance" if shown["within_tolerance"] else "may lose too much"
-        figures = share(shown.get("accuracy")), share(shown["agreement"]), shown["operations"]
-        rows.append(
-            [f"SNN, {shown['coding']}", shown["steps"], *figures, verdict + ", chosen" * chosen]
-        )
-    header: list[Any] = ["", "steps", "accuracy", "agreement", "operations", ""]
+        shares = (share(shown.get(key)) for key in ("accuracy", "agreement", "loss_bound"))
+        figures = shown["steps"], *shares, shown["operations"]
+        rows.append([f"SNN, {shown['coding']}", *figures, verdict + ", chosen" * chosen])
+    header: list[Any] = ["", "steps", "accuracy", "agreement", "loss bound", "operations", ""]
     if "accuracy" not in facts:
         for row in (header, *rows):
             del row[2]
     output.print_table(rows, header)
-    click.echo(f"Measured on {facts['held_out_samples']:,} samples held out from the fitting.")
+    click.echo(
+        f"Measured on {facts['held_out_samples']:,} held-out samples. "
+        f"The tolerance is a loss bound of {facts['tolerance']:g}%."
+    )

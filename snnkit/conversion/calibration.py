@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from snnkit.conversion.dnn import Dnn, read_dnn
+from snnkit.conversion.dnn import INPUT, Dnn, read_dnn
 from snnkit.conversion.dnn.operators import Shape
 from snnkit.conversion.lowering import Layer
 from snnkit.datasets import Dataset, load_data
@@ -19,18 +20,28 @@ from snnkit.encoding import GradedImage, fit_images
 from snnkit.errors import ConversionError, DataError
 
 MIN_SAMPLES = 32
+"""The fewest on which a coding can be chosen. Two will do to build one."""
 _MAX_FITTED = 2048
 _MAX_HELD_OUT = 5000
 _VALUES_AT_ONCE = 1 << 25
 """How many activations of one layer are held at once, which bounds memory."""
-_INPUT_PEAK = 1 << 11
+_OUTLIER = 30
+"""A sample this many times the size of a typical one is worth naming."""
+_MIN_GAIN = 2.0**-24
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`fitted` and `held_out` share no sample. `rest` is all that is not held out."""
+    """`fitted` and `held_out` share no sample. `rest` is all that is not held out.
+
+    `encoder` scales all the samples to at most 1. `quiet` is a batch of one sample as the DNN sees
+    it, in which each channel is as near to zero as it ever comes. `outlier` describes any sample
+    that dwarfs the others.
+    """
 
     encoder: GradedImage
+    quiet: NDArray[np.float32]
+    outlier: str | None
     fitted: NDArray[np.float32]
     held_out: Dataset
     rest: Dataset
@@ -42,8 +53,12 @@ def open_inputs(
 ) -> tuple[Dnn, Dataset]:
     """Read the DNN and its data. Each may need the other to settle the shape of a sample."""
     dataset = load_data(data, split=split, default_split="train")
-    dnn = _read_for(source, np.shape(dataset.read(np.arange(1)))[1:])
-    if isinstance(data, str | os.PathLike):  # image files can be resized to fit
+    sample = np.shape(dataset.read(np.arange(1)))[1:]
+    listed = isinstance(data, list | tuple)
+    may_be_batch = listed and len(sample) > 1 and dataset.labels is None
+    dnn = _read_for(source, [*_layouts(sample), *(_layouts(sample[1:]) if may_be_batch else ())])
+    # The shape settles an image file's channels, and whether a list holds samples or batches.
+    if listed or isinstance(data, str | os.PathLike):
         dataset = load_data(data, split=split, default_split="train", shape=dnn.input_shape)
     return dnn, dataset.limit(limit, seed)
 
@@ -56,36 +71,66 @@ def calibrate(
     widest = max(math.prod(shape), *(len(layer.bias) for layer in layers))
     at_once = max(MIN_SAMPLES // 2, _VALUES_AT_ONCE // widest)
     batch_size = min(256, at_once)
-    low, high, peak = math.inf, -math.inf, 0.0
-    for samples, _ in dataset.batches(batch_size):
-        images = fit_images(samples, shape)
-        low, high = min(low, float(images.min())), max(high, float(images.max()))
-        peak = max(peak, float(np.abs(plain.normalise(images)).max()))
-    if low == high:
-        raise DataError(f"every value in the calibration data is {low:g}")
-    if len(dataset) < MIN_SAMPLES:
-        raise DataError(f"calibration needs at least {MIN_SAMPLES} samples, got {len(dataset)}")
+    dataset = dataset.mapped(lambda samples: fit_images(samples, shape))
+    extremes = [_extremes(images) for images, _ in dataset.batches(batch_size)]
+    spans, lows, highs = (np.concatenate(part) for part in zip(*extremes, strict=True))
+    if spans.min() == spans.max():
+        raise DataError(f"every value in the calibration data is {spans.min():g}")
+    if len(dataset) < 2:
+        raise DataError("calibration needs at least 2 samples: one to fit and one to judge")
 
     order = np.random.default_rng(seed).permutation(len(dataset))
     fitted = min(len(dataset) // 2, _MAX_FITTED, at_once)
     held_out = np.sort(order[fitted : fitted + _MAX_HELD_OUT])
-    images = fit_images(dataset.read(np.sort(order[:fitted])), shape)
+    images = dataset.read(np.sort(order[: max(fitted, 2)]))
     if (images == images[0]).all():
         raise DataError("the calibration samples are all alike")
-    scale = 2.0 ** math.floor(math.log2(_INPUT_PEAK / (peak or 1)))
+
+    ends = np.stack([lows.min(0), highs.max(0)]).repeat(math.prod(shape[1:]), axis=1)
+    ends = plain.normalise(ends.reshape(2, *shape))
+    gains = _channel_gains(layers, shape[0])
+    peak = float((np.abs(ends).reshape(2, shape[0], -1) * gains[:, None]).max())
+    scale = gains * 2.0 ** -math.ceil(math.log2(peak or 1))
+    low, high = np.median(spans[spans.any(axis=1)], axis=0)
     return Calibration(
         GradedImage(shape, 1, scale, plain.mean, plain.std, (low, high)),
-        images,
+        np.zeros_like(ends[:1]).clip(ends[:1], ends[1:]),
+        _outlier(np.abs(spans).max(axis=1), max(-low, high)),
+        images if fitted > 1 else dataset.read(order[:1]),
         dataset.subset(held_out),
         dataset.subset(np.setdiff1d(order, held_out)),
         batch_size,
     )
 
 
-def _read_for(source: Any, sample: Shape) -> Dnn:
-    """Read the DNN for the first layout of `sample` that it takes."""
+def _extremes(images: NDArray[np.float32]) -> tuple[NDArray[np.float32], ...]:
+    """Each sample's lowest and highest value, a row of the channels' lowest, and one of highest."""
+    channels = images.reshape(*images.shape[:2], -1)
+    lows, highs = channels.min(axis=2), channels.max(axis=2)
+    spans = np.stack([lows.min(axis=1), highs.max(axis=1)], axis=1)
+    return spans, lows.min(axis=0, keepdims=True), highs.max(axis=0, keepdims=True)
+
+
+def _channel_gains(layers: Sequence[Layer], channels: int) -> NDArray[np.float32]:
+    """Powers of two that take over from the weights any great difference between input channels.
+
+    Features in unlike units have unlike weights, which one row of eight bits cannot hold.
+    """
+    each = [m.heaviest(channels) for layer in layers for m in layer.maps if m.source == INPUT]
+    shares = torch.stack([(weights / weights.max()).nan_to_num(1) for weights in each]).amax(0)
+    return shares.clamp(min=_MIN_GAIN).log2().ceil().exp2().numpy()
+
+
+def _outlier(peaks: NDArray[np.float32], typical: float) -> str | None:
+    if peaks.max() <= _OUTLIER * typical:
+        return None
+    return f"sample {peaks.argmax()} reaches {peaks.max():g} where most reach {typical:g}"
+
+
+def _read_for(source: Any, layouts: Sequence[Shape]) -> Dnn:
+    """Read the DNN for the first of `layouts` that it takes."""
     errors = []
-    for shape in dict.fromkeys(_layouts(sample)):
+    for shape in dict.fromkeys(layouts):
         try:
             return read_dnn(source, shape)
         except ConversionError as error:

@@ -15,6 +15,8 @@ _MIN_AGREEMENT = 0.9
 """Below this, equal accuracy is no sign of the same function: both may be guessing."""
 _NEAR_EXACT = 0.02
 """The mean change in the winning class's lead, relative to that lead, that counts as tiny."""
+_RARE = 4
+"""A class that wins less than this part of an even share of the decisions is poorly tested."""
 
 Scores = NDArray[np.floating[Any]]
 
@@ -46,15 +48,24 @@ def compare(dnn: Scores, snn: Scores, labels: NDArray[Any] | None) -> Comparison
     wear = leads - _leads(snn, theirs)
     # Decisions flip near ties, where the DNN is itself right no more than half the time.
     bound = _flip_bound(leads, wear, int(np.sum(theirs != ours))) / 2
+    # Where decisions test nothing, the values must hold: for classes that the samples lack, and
+    # for outputs that may be no logits at all.
+    least = (1 if lone and labels is None else _untested(theirs, dnn.shape[1])) * error / 2
     if labels is None:
-        # A lone output with no labels may be no logit at all, so its value must hold too.
-        return Comparison(agreement, None, None, error, max(bound, lone * error / 2))
+        return Comparison(agreement, None, None, error, max(bound, least))
     was_right, is_right = theirs == labels, ours == labels
     if np.abs(wear).mean() <= _NEAR_EXACT * leads.mean():
         bound /= 4  # then only dead ties flip, and those gain almost as often as they lose
     if agreement >= _MIN_AGREEMENT:
         bound = min(bound, _paired_bound(was_right, is_right))
-    return Comparison(agreement, float(is_right.mean()), float(was_right.mean()), error, bound)
+    accuracies = float(is_right.mean()), float(was_right.mean())
+    return Comparison(agreement, *accuracies, error, max(bound, least))
+
+
+def _untested(decisions: NDArray[np.intp], classes: int) -> float:
+    """The share of the classes that the decisions miss. A rare class counts as partly missed."""
+    shares = np.bincount(decisions, minlength=classes) / len(decisions)
+    return float(np.maximum(1 - _RARE * classes * shares, 0).mean())
 
 
 def _paired_bound(was_right: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> float:
@@ -62,7 +73,8 @@ def _paired_bound(was_right: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> 
     count = len(was_right)
     lost, gained = int((was_right & ~is_right).sum()), int((~was_right & is_right).sum())
     # Adding z² to the discordant pairs gives, when there are none, the score test's z² / n.
-    return (lost - gained + _Z * math.sqrt(lost + gained + _Z**2)) / count
+    # A net gain earns nothing: a copy beats its original only by luck, or by a lean in the data.
+    return (max(lost - gained, 0) + _Z * math.sqrt(lost + gained + _Z**2)) / count
 
 
 def _flip_bound(leads: Scores, wear: Scores, flips: int) -> float:

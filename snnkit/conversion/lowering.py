@@ -64,12 +64,14 @@ def lower(dnn: Dnn) -> tuple[Layer, ...]:
     return _Lowering(dnn).run()
 
 
-def drives(layers: Sequence[Layer], batch: Tensor) -> Iterator[tuple[Layer, Tensor]]:
-    """Yield each layer with its drive in the DNN, holding only live activations."""
+def drives(
+    layers: Sequence[Layer], batch: Tensor
+) -> Iterator[tuple[Layer, Tensor, Mapping[str, Tensor]]]:
+    """Yield each layer with its drive in the DNN, and the activations that are still to be read."""
     live = {INPUT: batch.flatten(1)}
     for index, layer in enumerate(layers):
         drive = layer.drive(live)
-        yield layer, drive
+        yield layer, drive, live
         live[layer.name] = layer.activate(drive)
         live = still_read(live, layers[index + 1 :])
 

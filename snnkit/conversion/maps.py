@@ -41,6 +41,10 @@ class Map(ABC):
         """The weights into each of the target's channels, padded with zeros to one length."""
         return self.weights.reshape(channels, -1)
 
+    def heaviest(self, channels: int) -> Tensor:
+        """The largest weight that each of the source's channels may have."""
+        return self.weights.abs().max().expand(channels)
+
 
 @dataclass(frozen=True, eq=False)
 class DenseMap(Map):
@@ -53,6 +57,9 @@ class DenseMap(Map):
 
     def connection(self, target: str, quantised: Quantised) -> Connection:
         return Dense(self.source, target, quantised.weights, weight_exp=quantised.weight_exp)
+
+    def heaviest(self, channels: int) -> Tensor:
+        return self.weights.abs().amax(0).reshape(channels, -1).amax(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +95,10 @@ class ConvMap(Map):
             dilation=self.dilation,
             groups=self.groups,
         )
+
+    def heaviest(self, channels: int) -> Tensor:
+        by_group = self.weights.abs().amax((2, 3)).reshape(self.groups, -1, channels // self.groups)
+        return by_group.amax(1).flatten()
 
     def patches(self, x: Tensor, samples: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
         """What the kernel covers at some samples' output pixels: `[count, channels * taps]`."""

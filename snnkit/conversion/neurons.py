@@ -18,11 +18,10 @@ from torch import Tensor
 from snnkit.conversion.coding import Coding
 from snnkit.conversion.lowering import Layer
 from snnkit.conversion.maps import Map
+from snnkit.conversion.rounding import rerounded
 from snnkit.network import LIF, Connection, Graded, Neuron, Population, SoftResetIF, limits
 from snnkit.network.quantise import best_step, quantise
 
-_GRADED_PEAK = 1 << 13
-"""A typical channel's largest graded spike. The 24-bit field leaves ample room above it."""
 _MAX_DRIVE = 16
 """The most thresholds that a spiking neuron is driven by in a step, on average, up or down."""
 _MAX_SPREAD = 3
@@ -54,11 +53,21 @@ class Evidence:
     drive: Tensor
     """Its drive in the DNN, `[samples, size]`."""
     heard: Mapping[str, Tensor]
-    """Its sources' activations in the spiking network. A max pool has no need of them."""
+    """Its sources' activations in the spiking network, at which the weights' rounding is to cancel.
+
+    A max pool has no need of them.
+    """
+    seen: Mapping[str, Tensor]
+    """Under graded coding, its sources' activations in the DNN, which guide that rounding."""
 
 
-def graded(layer: Layer, evidence: Evidence, headroom: float, *, one_unit: bool = False) -> Built:
-    """Build integer neurons. Each channel gets the unit at which its weights fill eight bits."""
+def graded(
+    layer: Layer, evidence: Evidence, headroom: float, largest: float, *, one_unit: bool = False
+) -> Built:
+    """Build integer neurons. Each channel gets the unit at which its weights fill eight bits.
+
+    At `headroom` times its strongest drive, a typical channel sends a spike of at most `largest`.
+    """
     if layer.selects:
         unit = _inherited_unit(layer, evidence)
     else:
@@ -68,13 +77,19 @@ def graded(layer: Layer, evidence: Evidence, headroom: float, *, one_unit: bool 
         peak = peak.max() if one_unit else peak
         ratios = (peak / step)[step > 0]
         typical = float(ratios.median()) if len(ratios) else 0
-        shift = math.ceil(math.log2(max(typical / _GRADED_PEAK, 1)))
+        shift = math.ceil(math.log2(max(typical / largest, 1)))
         # The floor holds a channel that is nearly all bias within its field.
-        unit = torch.maximum(step * 2**shift, peak / (8 * _GRADED_PEAK))
+        unit = torch.maximum(step * 2**shift, peak / (8 * largest))
         unit = layer.spread(_positive(unit).expand(layer.shape[0]))
     connections, bias = _connect(layer, evidence, unit)
     neuron = Graded(relu=layer.relu, bias=_field(layer, bias.round()))
     return Built(Population(layer.name, layer.shape, neuron), connections, unit)
+
+
+def largest_sum(layer: Layer, drive: Tensor, built: Built) -> float:
+    """About the most that the layer's main connection adds up, before its exponent applies."""
+    main = max(built.connections, key=lambda c: c.weights.size)
+    return float(((drive - layer.bias) / built.unit).abs().max() / 2.0**main.weight_exp)
 
 
 def spiking(layer: Layer, evidence: Evidence, coding: Coding, headroom: float) -> Built:
@@ -129,7 +144,7 @@ def _full_rate(drive: Tensor, coding: Coding) -> Tensor:
         strong = active.kthvalue(math.ceil(0.999 * active.shape[1]), dim=1).values
         return coding.dthir * torch.maximum(strong, active.amax(1) / 4)
     # A few samples can miss most of a channel's range, which their spread still hints at.
-    top = torch.maximum(active.amax(1), values.mean(1) + 2 * values.std(1))[:, None]
+    top = torch.maximum(active.amax(1), values.mean(1) + 2 * values.std(1, correction=0))[:, None]
 
     def error(unit: Tensor) -> Tensor:
         rate = (active / _positive(unit)).clamp(max=1)
@@ -192,9 +207,13 @@ def _connect(
     for real in _from_spikes(layer, evidence):
         real = real.scaled(after=1 / unit)
         quantised = quantise(real.weights.numpy())
+        source_unit = evidence.sources[real.source].unit
+        if not layer.selects and real.source in evidence.seen:
+            swings = evidence.seen[real.source] - evidence.heard[real.source]
+            quantised = rerounded(layer, real, quantised, swings.div_(source_unit))
         connections.append(real.connection(layer.name, quantised))
         if not layer.selects:
-            spikes = evidence.heard[real.source].mean(0) / evidence.sources[real.source].unit
+            spikes = evidence.heard[real.source].mean(0) / source_unit
             lost = replace(real, weights=real.weights - torch.from_numpy(quantised.values))
             floored = max(0, 1 - 2.0**quantised.weight_exp) / 2  # what a right shift drops
             bias = bias + layer.spread(layer.by_channel(lost(spikes[None])).mean((0, 2))) + floored

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from snnkit.conversion.calibration import calibrate, open_inputs
+from snnkit.conversion.calibration import MIN_SAMPLES, Calibration, calibrate, open_inputs
 from snnkit.conversion.coding import Coding, candidates
 from snnkit.conversion.lowering import lower
 from snnkit.conversion.trials import Bench, Trial
-from snnkit.errors import ConversionError, OptionError
+from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
 from snnkit.model import Model, Sum
 
 
@@ -44,12 +45,15 @@ def convert(
     codings = candidates(coding, steps, reset, dthir)
     if not 0 <= tolerance <= 100:
         raise OptionError(f"tolerance must be from 0 to 100 points, got {tolerance}")
-    if seed < 0:
-        raise OptionError(f"seed must be at least 0, got {seed}")
     graph, dataset = open_inputs(dnn, calibration, split=split, limit=limit, seed=seed)
     dataset = dataset.for_classes(Sum().classes(graph.output.shape) or 0)
     layers = lower(graph)
     data = calibrate(dataset, graph.input_shape, layers, mean=mean, std=std, seed=seed)
+    if coding == "auto" and len(dataset) < MIN_SAMPLES:
+        raise DataError(
+            f"choosing a coding needs at least {MIN_SAMPLES} samples, got {len(dataset)}; "
+            "give more, or name a coding"
+        )
     bench = Bench(graph, layers, data)
 
     def passes(trial: Trial) -> bool:
@@ -67,7 +71,9 @@ def convert(
     best = min(trials, key=lambda t: (0, t.operations) if passes(t) else (1, _shortfall(t)))
     best = bench.secured(best)
     if coding == "auto" and not passes(best):
-        raise ConversionError(_failure(bench, best, tolerance, len(data.held_out)))
+        raise ConversionError(_failure(bench, best, tolerance, data))
+    if data.outlier and not passes(best):
+        warnings.warn(f"calibration {data.outlier}", SnnkitWarning, stacklevel=2)
 
     facts = best.to_dict() | {"within_tolerance": passes(best), "tolerance": tolerance}
     if best.coding.kind == "rate":
@@ -76,7 +82,7 @@ def convert(
         "dnn": Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__,
         "fitted_samples": len(data.fitted),
         "held_out_samples": len(data.held_out),
-        "seed": seed,
+        "seed": int(seed),
         "candidates": [t.to_dict() | {"within_tolerance": passes(t)} for t in trials],
     }
     named = len(dataset.class_names) == best.fit.model.classes
@@ -95,7 +101,7 @@ def _shortfall(trial: Trial) -> tuple[float, float]:
     return trial.comparison.loss_bound, trial.comparison.output_error
 
 
-def _failure(bench: Bench, best: Trial, tolerance: float, samples: int) -> str:
+def _failure(bench: Bench, best: Trial, tolerance: float, data: Calibration) -> str:
     result = best.comparison
     goal = f"{100 - 2 * tolerance:g}% agreement"
     seen = f"agrees with the DNN on {result.agreement:.2%}"
@@ -103,8 +109,10 @@ def _failure(bench: Bench, best: Trial, tolerance: float, samples: int) -> str:
         goal = f"a loss of at most {tolerance:g} points"
         seen = f"scores {result.accuracy:.2%} to the DNN's {result.dnn_accuracy:.2%}"
     layer, error = bench.first_divergence(best)
+    advice = f"leave out the outlier ({data.outlier})" if data.outlier else "give more data"
     return (
-        f"no coding is sure of {goal}: the best, {best.coding}, {seen} on {samples} held-out "
-        f"samples, and first diverges at layer {layer!r} ({error:.1%} error); give more "
-        "calibration data, raise the tolerance, or name a coding"
+        f"no coding is sure of {goal}: the best, {best.coding}, {seen} on {len(data.held_out)} "
+        f"held-out samples with an output error of {result.output_error:.1%}, and first diverges "
+        f"at layer {layer!r} ({error:.1%} error); {advice}, raise the tolerance, or build it "
+        f"anyway with --coding {best.coding.kind}"
     )

@@ -28,7 +28,7 @@ def refit(layer: Layer, heard: Mapping[str, Tensor], wanted: Tensor) -> Layer:
     groups = 1
     if isinstance(main, ConvMap):
         groups = main.groups
-        samples, ys, xs = _some_pixels(len(x), layer, main)
+        samples, ys, xs = some_pixels(len(x), layer, main)
         x = main.patches(x, samples, ys, xs)
         drive, wanted = (v.reshape(-1, *layer.shape)[samples, :, ys, xs] for v in (drive, wanted))
     x, drive, wanted = (v.reshape(len(v), groups, -1).transpose(0, 1) for v in (x, drive, wanted))
@@ -38,7 +38,7 @@ def refit(layer: Layer, heard: Mapping[str, Tensor], wanted: Tensor) -> Layer:
     return replace(layer, maps=maps, bias=layer.bias + layer.spread(shift.flatten()))
 
 
-def _some_pixels(batch: int, layer: Layer, conv: ConvMap) -> tuple[Tensor, ...]:
+def some_pixels(batch: int, layer: Layer, conv: ConvMap) -> tuple[Tensor, ...]:
     """The sample, row and column of as many output pixels as are worth fitting to."""
     places = (batch, *layer.shape[1:])
     most = min(_OBSERVATIONS, _PATCH_VALUES // (conv.weights[0].numel() * conv.groups))

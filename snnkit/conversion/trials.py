@@ -60,7 +60,7 @@ class Bench:
 
     def attempt(self, coding: Coding, headroom: float = _HEADROOMS[0]) -> Trial:
         data = self._data
-        fitted = fit(self._layers, data.encoder, data.fitted, coding, headroom)
+        fitted = fit(self._layers, data, coding, headroom)
         outputs, operations, overflowing = _measure(fitted.model, data.held_out)
         if overflowing:
             return self.attempt(coding, _more(headroom, overflowing))

@@ -15,6 +15,8 @@ from snnkit.network import limits
 
 _OTHER_UNITS = 30
 """Ranges this many times apart, as 0 to 1 and 0 to 255 are, are no matter of contrast."""
+INPUT_PEAK = 1 << 16
+"""The largest spike that a model's usual input should give, well within the 24-bit field."""
 
 
 def fit_images(images: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]:
@@ -46,64 +48,84 @@ def fit_images(images: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]
 class GradedImage(Encoder):
     """Sends `round((x - mean) / std * scale)` as a graded spike, the same at every step.
 
-    `mean` and `std` are one number, or one for each channel. `span` is the lowest and highest
-    `x` of the calibration data, if known; it clips nothing, and shows up data in other units.
+    `scale`, `mean` and `std` are one number, or one for each channel. `span` is the lowest and
+    highest `x` of a typical calibration sample, if known; it clips nothing, and shows up data in
+    other units. `serves` is the least and greatest multiple of it that the network can follow.
     """
 
-    scale: float
+    scale: Any
     mean: Any = 0.0
     std: Any = 1.0
     span: tuple[float, float] | None = None
+    serves: tuple[float, float] | None = None
 
     sends_graded = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(
-            scale=float(self.scale), mean=self._per_channel("mean"), std=self._per_channel("std")
-        )
-        if not 0 < self.scale < math.inf:
-            raise OptionError(f"scale must be above 0, got {self.scale}")
-        if min(self.std) <= 0:
-            raise OptionError(f"std must be above 0, got {min(self.std)}")
-        if self.span is not None:
-            low, high = self.span
-            self._set(span=(float(low), float(high)))
+        self._set(**{field: self._per_channel(field) for field in ("scale", "mean", "std")})
+        for field in ("scale", "std"):
+            if (least := min(getattr(self, field))) <= 0:
+                raise OptionError(f"{field} must be above 0, got {least}")
+        for field in ("span", "serves"):
+            if getattr(self, field) is not None:
+                low, high = getattr(self, field)
+                self._set(**{field: (float(low), float(high))})
 
     def normalise(self, samples: ArrayLike) -> NDArray[np.float32]:
         """Give `[batch, *shape]` as the source DNN sees it."""
-        channels = (-1,) + (1,) * (len(self.shape) - 1)
-        mean, std = (np.array(v, np.float32).reshape(channels) for v in (self.mean, self.std))
-        return (fit_images(samples, self.shape) - mean) / std
+        return (fit_images(samples, self.shape) - self._spread(self.mean)) / self._spread(self.std)
 
     def __call__(self, samples: ArrayLike) -> NDArray[np.int32]:
-        with np.errstate(over="ignore"):
-            spikes = np.rint(self.normalise(samples) * np.float32(self.scale))
+        spikes = self._rounded(samples)
         for extreme in (spikes.min(initial=0), spikes.max(initial=0)):
             if not limits.STATE.low <= extreme <= limits.STATE.high:
+                value = fit_images(samples, self.shape)[spikes == extreme][0]
                 raise DataError(
-                    f"an input of {extreme / self.scale:g} does not fit a graded spike, which "
-                    f"holds at most {limits.STATE.high / self.scale:g} in this model"
+                    f"an input of {value:g} does not fit this model's graded spikes; "
+                    "give data in the units that it was calibrated in"
                 )
-        held = spikes.astype(np.int32)[:, None]
-        return np.broadcast_to(held, (len(held), self.steps, *self.shape))
+        return self._held(spikes)
 
     def random_spikes(self, count: int, rng: np.random.Generator) -> NDArray[np.int32]:
         low, high = self.span or (0.0, 1.0)
-        return self(rng.uniform(low, high, (count, *self.shape)))
+        spikes = self._rounded(rng.uniform(low, high, (count, *self.shape)))
+        return self._held(spikes.clip(-INPUT_PEAK, INPUT_PEAK))  # a channel may span far less
 
     def doubt(self, samples: ArrayLike) -> str | None:
-        if self.span is None:
+        return self._mismatch(samples, 1 / _OTHER_UNITS, _OTHER_UNITS)
+
+    def check_units(self, samples: ArrayLike) -> None:
+        """Refuse a fair draw from a data set if the network cannot follow data of its size."""
+        if self.serves and (mismatch := self._mismatch(samples, *self.serves)):
+            raise DataError(f"{mismatch}; convert again with calibration data in these units")
+
+    def _mismatch(self, samples: ArrayLike, least: float, most: float) -> str | None:
+        """Say so if nine in ten samples, blank ones aside, lie beyond these multiples of `span`."""
+        given = np.asarray(samples, np.float32)
+        peaks = np.abs(given).max(axis=tuple(range(1, given.ndim)))
+        if self.span is None or not peaks.any():
             return None
-        low, high = float(np.min(samples)), float(np.max(samples))
-        seen, known = max(-low, high), max(-self.span[0], self.span[1])
-        if not seen or known / _OTHER_UNITS <= seen <= known * _OTHER_UNITS:
+        known = max(-self.span[0], self.span[1])
+        faint, strong = np.quantile(peaks[peaks > 0], (0.1, 0.9))
+        if strong >= least * known and faint <= most * known:
             return None
         return (
-            f"the samples run from {low:g} to {high:g}, but the model was calibrated on "
-            f"{self.span[0]:g} to {self.span[1]:g} (image and IDX files are scaled to 0 to 1, "
-            "arrays are not)"
+            f"the samples run from {given.min():g} to {given.max():g}, but the model was "
+            f"calibrated on {self.span[0]:g} to {self.span[1]:g} (image and IDX files are scaled "
+            "to 0 to 1, arrays are not)"
         )
+
+    def _rounded(self, samples: ArrayLike) -> NDArray[np.float32]:
+        with np.errstate(over="ignore"):
+            return np.asarray(np.rint(self.normalise(samples) * self._spread(self.scale)))
+
+    def _held(self, spikes: NDArray[np.float32]) -> NDArray[np.int32]:
+        held = spikes.astype(np.int32)[:, None]
+        return np.broadcast_to(held, (len(held), self.steps, *self.shape))
+
+    def _spread(self, by_channel: tuple[float, ...]) -> NDArray[np.float32]:
+        return np.array(by_channel, np.float32).reshape(-1, *(1,) * (len(self.shape) - 1))
 
     def _per_channel(self, field: str) -> tuple[float, ...]:
         values = np.asarray(getattr(self, field), float).ravel()

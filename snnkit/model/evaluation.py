@@ -8,12 +8,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from snnkit.datasets import load_data
+from snnkit.encoding import GradedImage, fit_images
 from snnkit.errors import DataError
 from snnkit.files import PathLike
 from snnkit.model.model import Model, as_model
 
 Progress = Callable[[int, int], None]
 """Is told how many samples are done, and how many there are."""
+_JUDGED_SAMPLES = 128
+"""How many samples, drawn from all the data, show what units it is in."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,9 @@ def evaluate(
         raise DataError("the data has no labels to score against")
     if model.classes:
         dataset = dataset.for_classes(model.classes, model.class_names)
+    if isinstance(encoder := model.encoder, GradedImage):
+        dataset = dataset.mapped(lambda samples: fit_images(samples, encoder.shape))
+        encoder.check_units(dataset.limit(_JUDGED_SAMPLES).samples())
     dataset = dataset.limit(limit, seed)
 
     readout, done, score, counted = model.readout, 0, 0.0, Counter[str]()

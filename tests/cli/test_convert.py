@@ -40,6 +40,12 @@ def test_the_dnn_is_printed_beside_the_snn(convert):
     assert snnkit.load("net.h5").predict(np.eye(3)).tolist() == [0, 1, 2]
 
 
+def test_the_table_shows_the_bound_and_no_dnn_row_without_labels(convert):
+    header, first, *_ = convert("plain", "--coding", "rate", "--steps", "2").stdout.splitlines()
+    assert "loss bound" in header
+    assert f"{snnkit.load('net.h5').provenance['loss_bound']:.2%}" in first
+
+
 def test_json_has_accuracies_only_with_labels(convert):
     labelled, plain = (json.loads(convert(data, "--json").stdout) for data in ("labelled", "plain"))
     assert {"coding", "steps", "agreement"} <= plain.keys()
@@ -57,8 +63,8 @@ def test_a_named_coding_is_written_with_a_warning_of_its_loss(convert):
     ("arguments", "cause"),
     [
         (["zero"], "is 0"),
-        (["nan"], "NaN"),
-        (["wide"], "shape"),
+        (["nan"], "nan.npz: the samples hold NaN"),
+        (["wide"], "wide.npz: the model takes"),
         (["missing"], "missing.npz"),
         (["plain", "--steps", "2"], "99% agreement"),
     ],

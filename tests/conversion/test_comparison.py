@@ -45,6 +45,27 @@ def test_two_networks_that_both_guess_are_not_alike():
     assert compare(dnn, snn, rng.integers(10, size=len(dnn))).loss_bound > 0.1
 
 
+def test_one_class_cannot_vouch_for_a_network_that_always_picks_it():
+    dnn = np.random.default_rng(0).normal(size=(2000, 10)) + 4 * np.eye(10)[3]
+    snn = np.broadcast_to(4 * np.eye(10)[3], dnn.shape)
+    result = compare(dnn, snn, np.full(len(dnn), 3))
+    assert result.accuracy > result.dnn_accuracy > 0.9
+    assert result.loss_bound > 0.05
+
+
+def test_a_net_gain_earns_no_credit():
+    dnn, _, labels = draw(np.random.default_rng(0), 5000, 0)
+    result = compare(dnn, dnn + 0.4 * np.eye(10)[labels], labels)
+    assert result.agreement > 0.9
+    assert result.loss_bound > 0
+
+
+def test_outputs_whose_order_never_changes_must_keep_their_values():
+    dnn = np.linspace(5, 6, 1000)[:, None] * [2, 1]
+    assert compare(dnn, dnn * 1.1, None).loss_bound > 0.02
+    assert compare(dnn, dnn * 1.001, None).loss_bound < 0.005
+
+
 def test_a_lone_output_without_labels_must_keep_its_value():
     dnn = np.linspace(5, 6, 1000)[:, None]
     assert compare(dnn, dnn * 1.2, None).loss_bound > 0.05

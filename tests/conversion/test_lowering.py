@@ -82,7 +82,7 @@ def error(got, wanted):
 
 def test_layers_compute_what_torch_does(case):
     net, x, wanted = case
-    *_, (_, got) = drives(lower(read_dnn(net, SHAPE)), torch.from_numpy(x))
+    *_, (_, got, _) = drives(lower(read_dnn(net, SHAPE)), torch.from_numpy(x))
     assert error(got.numpy(), wanted) < 1e-4
 
 

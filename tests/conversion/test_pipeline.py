@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import snnkit
 from snnkit.conversion import convert
-from snnkit.errors import ConversionError, DataError, OptionError
+from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
 from snnkit.network import LIF, Graded, SoftResetIF
 
 DIGITS = load_digits()
@@ -79,7 +79,8 @@ def test_auto_fails_and_names_the_first_layer_that_diverges():
     net.faint.bias.data += 100
     net.last.bias.data -= 100 * net.last.weight.data.sum(1)
     x = np.random.default_rng(0).normal(size=(400, 16))
-    with pytest.raises(ConversionError, match=r"99% agreement.*first diverges at layer 'last'"):
+    cause = r"99% agreement.*first diverges at layer 'last'.*--coding rate"
+    with pytest.raises(ConversionError, match=cause):
         convert(net, x, steps=64)
 
 
@@ -139,6 +140,83 @@ def test_an_outlier_that_fitting_missed_does_not_overflow(net, seed):
     assert overflows(convert(net, x, coding="rate", steps=64, seed=seed), x) == 0
 
 
+def test_graded_coding_follows_the_dnn_on_data_in_smaller_units(net):
+    model = convert(net, X * 255, coding="graded")
+    with pytest.warns(SnnkitWarning, match="calibrated on 0 to 255"):
+        accuracy = snnkit.evaluate(model, (UNSEEN, LABELS[1200:])).accuracy
+    assert accuracy == pytest.approx(np.mean(logits(net, UNSEEN).argmax(1) == LABELS[1200:]), 0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "calibrated", "given"),
+    [({"steps": 8}, 255, 1), ({"steps": 8}, 1, 16), ({"coding": "graded"}, 1, 255)],
+)
+def test_evaluate_refuses_units_that_the_network_cannot_follow(net, options, calibrated, given):
+    model = convert(net, X[:200] * calibrated, **{"coding": "rate"} | options)
+    with pytest.raises(DataError, match="convert again with calibration data in these units"):
+        snnkit.evaluate(model, (X * given, Y))
+
+
+@pytest.mark.filterwarnings("ignore::snnkit.errors.SnnkitWarning")
+def test_dark_samples_are_not_taken_for_other_units(net):
+    model = convert(net, X[:200], coding="rate", steps=8)
+    dark = X[:600] / 255
+    assert len(model.predict(dark[:1])) == len(model.predict(0 * dark[:1])) == 1
+    assert snnkit.evaluate(model, (np.concatenate([dark, X[600:]]), Y)).samples == len(X)
+
+
+@pytest.mark.parametrize("options", [{"coding": "graded"}, {"coding": "rate", "steps": 128}])
+def test_features_in_unlike_units_convert_as_well_as_standardised_ones(options):
+    x = load_breast_cancer().data.astype(np.float32)
+    torch.manual_seed(0)
+    norm = nn.BatchNorm1d(30, eps=1e-12, momentum=1)
+    norm(torch.from_numpy(x))
+    net = nn.Sequential(norm, nn.Linear(30, 32), nn.ReLU(), nn.Linear(32, 2)).eval()
+    model = convert(net, x, **options)
+    standardised = convert(net[1:], x, mean=x.mean(0), std=x.std(0), **options)
+    assert model.provenance["output_error"] < 1.1 * standardised.provenance["output_error"] + 0.005
+    assert model.encoder.random_spikes(4, np.random.default_rng(0)).any()
+
+
+def test_wide_sums_keep_their_headroom():
+    net = nn.Linear(2000, 2)
+    nn.init.uniform_(net.weight, 0.9, 1)
+    x = np.random.default_rng(0).random((64, 2000))
+    assert overflows(convert(net, x, coding="graded"), 3 * x) == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_sample_in_other_units_does_no_harm(net, seed):
+    x = X.copy()
+    x[5] *= 255
+    model = convert(net, x, coding="graded", tolerance=5, seed=seed)
+    assert model.encoder.span == (0, 1)
+    assert agreement(model, net) >= 0.99
+
+
+def test_an_outlier_that_does_harm_is_named(net):
+    x = X.copy()
+    x[5] *= 1e5
+    with pytest.raises(ConversionError, match="sample 5 reaches"):
+        convert(net, x)
+
+
+@pytest.mark.parametrize("count", [2, 3, 16])
+def test_a_named_coding_is_built_from_few_samples(net, count):
+    assert agreement(convert(net, X[:count], coding="graded"), net) >= 0.99
+    assert agreement(convert(net, X[:count], coding="rate", steps=64), net) > 0.5
+
+
+@pytest.mark.parametrize("size", [10, 16])
+@pytest.mark.parametrize("shape", [(1, 8, 8), (64,)])
+def test_a_list_of_batches_gives_the_same_model(net, size, shape):
+    net = net if len(shape) > 1 else nn.Linear(64, 3)
+    x = torch.from_numpy(X[:100]).reshape(100, *shape)
+    first = convert(net, x, coding="graded")
+    for data in (list(x.split(size)), list(DataLoader(TensorDataset(x), size))):
+        assert convert(net, data, coding="graded") == first
+
+
 def test_dead_and_constant_channels_do_no_harm():
     torch.manual_seed(0)
     net = nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.ReLU(), nn.Linear(16, 10))
@@ -194,7 +272,7 @@ def test_an_unsupported_operator_is_named_whatever_the_layout():
     [
         *({"coding": "burst"}, {"reset": "none"}, {"steps": 0}, {"steps": 2.5}, {"steps": 10**6}),
         *({"dthir": 0}, {"tolerance": -1}, {"tolerance": np.nan}, {"std": 0}, {"seed": -1}),
-        {"coding": "graded", "steps": 8},
+        *({"seed": None}, {"limit": 100.0}, {"coding": "graded", "steps": 8}),
     ],
 )
 def test_bad_options_are_refused(net, options):
