@@ -131,6 +131,8 @@ def _evaluate(builder: OnnxBuilder, node: onnx.NodeProto, known: dict[str, Any])
     if node.op_type == "Shape":
         shape = inputs[0].shape[attributes.get("start") : attributes.get("end")]
         return [np.array(shape, np.int64)]
+    if node.op_type == "Constant" and "value" in attributes:
+        return [numpy_helper.to_array(attributes["value"])]
     if constant and node.op_type == "If":  # torch guards a squeeze with a test of the shape.
         return _walk(builder, attributes["then_branch" if inputs[0] else "else_branch"], known)
     if constant and node.op_type == "Reshape" and "shape" in attributes:
@@ -151,4 +153,7 @@ def _compute(node: onnx.NodeProto, inputs: dict[str, Any], opset: int) -> list[A
     if node.op_type in ("ConstantOfShape", "Expand"):
         size = math.prod(inputs[node.input[-1]].tolist())
         require(size <= MAX_VALUES, f"it makes {size:,} values, and the limit is {MAX_VALUES:,}")
-    return list(ReferenceEvaluator(node, opsets={node.domain: opset}).run(None, inputs))
+    # Given a bare node, the evaluator would take the newest operator set whatever `opsets` says.
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
+    graph = helper.make_graph([node], "constant", [], outputs)
+    return list(ReferenceEvaluator(graph, opsets={node.domain: opset}).run(None, inputs))

@@ -139,6 +139,8 @@ def _softmax(head: Head) -> Callable[..., Value]:
 
 
 def _scaled(b: Builder, operand: Operand, alpha: float) -> Operand:
+    if alpha == 1:
+        return operand
     return b.multiply(operand, alpha) if isinstance(operand, Value) else floats(operand) * alpha
 
 

@@ -86,6 +86,8 @@ def _check(dnn: Dnn, module: nn.Module, batch: Tensor) -> None:
     logits = dnn(batch)
     ours = getattr(torch, dnn.head)(logits, 1) if dnn.head else logits
     theirs = _run(module, batch.clone())
+    if dnn.head:  # The log of a softmax underflows where log_softmax does not.
+        ours, theirs = ours.clamp(min=-80), theirs.clamp(min=-80)
     bound = TOLERANCE * float(logits.abs().max()) + 1e-6
     if ours.numel() != theirs.numel() or not (ours.ravel() - theirs.ravel()).abs().max() <= bound:
         raise ConversionError(

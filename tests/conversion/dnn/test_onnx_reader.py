@@ -1,0 +1,227 @@
+import itertools
+import pickle
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+import torch
+from random_dnns import random_dnn
+
+from snnkit.conversion.dnn import read_dnn
+from snnkit.errors import ConversionError
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+WEIGHTS = {"k": (3, 2, 3, 2), "w": (84, 4), "b": (4,), "c": (2,), "image": (2, 6, 7)}
+
+
+def runtime_output(path, batch):
+    """onnxruntime's output, one sample at a time, with none of its own rewrites."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(path, options)
+    name = session.get_inputs()[0].name
+    return np.stack([session.run(None, {name: x[None].numpy()})[0] for x in batch])
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Save a graph from x to y, in ONNX's text syntax, with random values for `WEIGHTS`."""
+
+    def save(body, opset=19, inputs="float[N, 2, 6, 7] x", outputs="y", **options):
+        header = f'<ir_version: 9, opset_import: ["": {opset}]>'
+        model = onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs}) {{ {body} }}")
+        rng = np.random.default_rng(0)
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(rng.uniform(-1, 1, shape).astype(np.float32), name)
+            for name, shape in WEIGHTS.items()
+        )
+        onnx.save(model, tmp_path / "model.onnx", **options)
+        return tmp_path / "model.onnx"
+
+    return save
+
+
+@pytest.fixture
+def assert_reads(assert_gives):
+    def check(path):
+        dnn = read_dnn(path)
+        batch = torch.randn(3, *dnn.input_shape)
+        assert_gives(dnn, batch, runtime_output(path, batch))
+
+    return check
+
+
+@pytest.mark.parametrize("name", ["zoo_mnist_opset8", "mnist_cnn_pytorch", "cifar_net_pytorch"])
+def test_a_third_partys_model_gives_onnxruntimes_output(name, real_data, assert_reads):
+    assert_reads(real_data(f"models/onnx/{name}.onnx"))
+
+
+@pytest.mark.parametrize("opset", [1, 8])
+def test_the_zoo_model_gives_its_published_outputs(opset, real_data, assert_gives):
+    dnn = read_dnn(real_data(f"models/onnx/zoo_mnist_opset{opset}.onnx"))
+    for index in range(3):
+        with np.load(real_data(f"models/onnx/zoo_mnist_test_data_{index}.npz")) as reference:
+            assert_gives(dnn, reference["inputs"][None], reference["outputs"])
+
+
+# For seed 23 the TorchScript exporter misjudges a size after a ceil-mode pool, and writes a later
+# kernel that is larger than its input. That file is refused.
+EXPORTS = [(seed, False) for seed in range(30) if seed != 23] + [(seed, True) for seed in range(4)]
+
+
+@pytest.mark.parametrize(("seed", "dynamo"), EXPORTS)
+def test_what_torch_exports_gives_torchs_output(seed, dynamo, tmp_path, assert_gives):
+    module, shape = random_dnn(seed)
+    if dynamo:
+        options = {"dynamic_shapes": [{0: "N"}]} if seed % 2 else {}
+    else:
+        options = {"opset_version": [11, 13, 17][seed % 3], "do_constant_folding": seed % 4 < 2}
+        options |= {"dynamic_axes": {"x": [0]}} if seed % 2 else {}
+    example = (torch.zeros(1 + seed % 2, *shape),)
+    path = tmp_path / "model.onnx"
+    torch.onnx.export(module, example, path, input_names=["x"], dynamo=dynamo, **options)
+    batch = torch.randn(3, *shape)
+    assert_gives(read_dnn(path), batch, module(batch))
+
+
+def test_every_window_geometry_gives_onnxruntimes_output(write, assert_reads):
+    paddings = [f'auto_pad="{mode}"' for mode in ("SAME_UPPER", "SAME_LOWER", "VALID")]
+    paddings += ["pads=[1, 0, 2, 1]", "pads=[0, 1, 0, 0]"]
+    for padding, stride in itertools.product(paddings, ["[1, 1]", "[2, 2]", "[3, 2]"]):
+        window = f"kernel_shape=[3, 2], strides={stride}, {padding}"
+        assert_reads(write(f"y = Conv<{window}>(x, k)"))
+        for ceil in (0, 1) if "pads" in padding else (0,):
+            assert_reads(write(f"y = MaxPool<{window}, ceil_mode={ceil}>(x)"))
+            for count in 0, 1:
+                options = f"{window}, ceil_mode={ceil}, count_include_pad={count}"
+                assert_reads(write(f"y = AveragePool<{options}>(x)"))
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (19, "f = Flatten(x) y = Gemm<alpha=0.5, beta=-2.0>(f, w, b)"),
+        (19, "f = Flatten<axis=-3>(x) t = Transpose(w) y = Gemm<transB=1>(f, t)"),
+        (19, "f = Flatten(x) m = MatMul(f, w) a = Add(b, m) s = Softmax(a) y = Log(s)"),
+        (19, "s = Constant<value_ints=[0, 1, -1]>() f = Reshape(x, s) y = MatMul(f, w)"),
+        (19, "s = Sub(image, x) d = Div(s, image) m = Mul(image, d) n = Neg(m) y = Sum(n, x, s)"),
+        (19, "v = Mul(c, c) r = Relu(x) y = BatchNormalization<epsilon=0.1>(r, c, c, c, v)"),
+        (19, "p = Constant<value_ints=[0, 0, 1, 2, 0, 0, 0, 1]>() q = Pad(x, p) y = Conv(q, k)"),
+        (19, "d, mask = Dropout(x) i = Identity(d) f = Cast<to=1>(i) y = GlobalMaxPool(f)"),
+        (11, "g = GlobalAveragePool(x) s = Softmax(g) y = Squeeze<axes=[2, 3]>(s)"),
+        (11, "g = GlobalAveragePool(x) s = Squeeze(g) a = Add(s, c) y = LogSoftmax<axis=0>(a)"),
+        (11, "m = ReduceMean<axes=[-1, 2], keepdims=0>(x) y = Unsqueeze<axes=[2, 3]>(m)"),
+        (
+            11,
+            """s = Shape(x) zero = Constant<value=int64 {0}>() n = Gather(s, zero)
+            u = Unsqueeze<axes=[0]>(n) rest = Constant<value=int64[1] {-1}>()
+            shape = Concat<axis=0>(u, rest) f = Reshape(x, shape) y = MatMul(f, w)""",
+        ),
+    ],
+)
+def test_a_hand_built_graph_gives_onnxruntimes_output(opset, body, write, assert_reads):
+    assert_reads(write(body, opset))
+
+
+def test_the_input_shape_fills_only_what_the_file_leaves_open(write, assert_refused):
+    assert read_dnn(write("y = Relu(x)"), (84,)).input_shape == (2, 6, 7)
+    path = write("y = Relu(x)", inputs="float[N, 1, H, W] x")
+    assert read_dnn(path, (1, 4, 5)).input_shape == read_dnn(path, (4, 5)).input_shape == (1, 4, 5)
+    assert_refused(r"shape \(1, \?, \?\): give the input shape", path)
+    assert_refused(r"shape \(1, \?, \?\), got \(3, 4, 5\)", path, (3, 4, 5))
+
+
+@pytest.mark.parametrize(
+    ("body", "pattern"),
+    [
+        ("[gate] y = Sigmoid(x)", "Sigmoid node 'gate': this operator is not supported"),
+        ("y = my.domain.Relu(x)", "Relu node 'y'.*'my.domain'"),
+        ("y = Relu<slope=0.1>(x)", "Relu node 'y'.*'slope'"),
+        ("y = MaxPool<kernel_shape=[2, 2], dilations=[2, 2]>(x)", "MaxPool node.*dilations"),
+        ("y = MaxPool<kernel_shape=[9, 9]>(x)", "larger than its input"),
+        ("y = MaxPool<kernel_shape=[2, 2], strides=[0, 0]>(x)", "must be positive"),
+        ("m, y = MaxPool<kernel_shape=[2, 2]>(x)", "reads 'y', which no supported operator"),
+        ('y = Pad<mode="reflect">(x, c)', "Pad node.*'reflect'"),
+        ("y = Conv<group=2>(x, k)", "Conv node.*needs 4 channels, and gets 2"),
+        ("y = Conv(x, x)", "Conv node.*needs a constant"),
+        ("y = Div(image, x)", "Div node"),
+        ("f = Flatten(x) y = Gemm<transA=1>(f, w)", "Gemm node.*transA"),
+        ("y = Flatten<axis=2>(x)", "Flatten node.*batch axis"),
+        ("y = Softmax(x)", "Softmax node.*axis -1"),
+        ("s = Softmax<axis=1>(x) y = Relu(s)", "Relu node 'y'.*follows a softmax"),
+        ("y = Cast<to=7>(x)", "Cast node"),
+        ("y = BatchNormalization<training_mode=1>(x, c, c, c, c)", "training mode"),
+        ("nan = Sqrt(k) y = Conv(x, nan)", "Conv node 'y'.*NaN"),
+        ("s = Constant<value_ints=[99999, 99999]>() y = ConstantOfShape(s)", "the limit is"),
+        ("y = Identity(k)", "does not depend on its input"),
+        ("y = Relu(y)", "reads 'y'"),
+    ],
+)
+def test_anything_else_is_refused_by_name_and_place(body, pattern, write, assert_refused):
+    assert_refused(pattern, write(body))
+
+
+def test_a_model_needs_one_float_input_and_one_output(write, assert_refused):
+    two = "float[N, 3] x, float[N, 3] z"
+    assert_refused("one input, and has 2", write("y = Add(x, z)", inputs=two))
+    assert_refused("one output, and has 2", write("y = Relu(x) z = Neg(x)", outputs="y, z"))
+    assert_refused("floats", write("y = Relu(x)", inputs="int64[N, 3] x"))
+    assert_refused("must hold 1 to", write("y = Relu(x)", inputs="float[N, 999999, 999999] x"))
+
+
+def test_external_data_must_be_whole_and_beside_the_model(write, assert_reads, assert_refused):
+    path = write("y = Conv(x, k)", save_as_external_data=True, location="data", size_threshold=0)
+    assert_reads(path)
+
+    model = onnx.load(path, load_external_data=False)
+    moved = path.parent / "inner" / "model.onnx"
+    moved.parent.mkdir()
+    for location in "data", "../data", str(path.with_name("data")):
+        for tensor in model.graph.initializer:
+            tensor.external_data[0].value = location
+        moved.write_bytes(model.SerializeToString())
+        assert_refused("external data", moved)
+
+    path.with_name("data").write_bytes(b"short")
+    assert_refused("external data", path)
+
+
+def test_a_truncated_file_is_refused_wherever_it_ends(write, assert_refused):
+    path = write("y = Conv(x, k)")
+    whole = path.read_bytes()
+    for end in [*range(0, len(whole), 50), *range(len(whole) - 10, len(whole))]:
+        path.write_bytes(whole[:end])
+        assert_refused("truncated|empty", path)
+
+
+def test_a_damaged_file_never_raises_another_error(write):
+    path = write("p = Conv<pads=[1, 1, 1, 1]>(x, k) r = Relu(p) y = GlobalAveragePool(r)")
+    whole = path.read_bytes()
+    refused = 0
+    for index in [*range(140), *range(len(whole) - 60, len(whole))]:
+        path.write_bytes(whole[:index] + bytes([whole[index] ^ 0x84]) + whole[index + 1 :])
+        try:
+            read_dnn(path)
+        except ConversionError:
+            refused += 1
+    assert refused > 100
+
+
+def test_a_foreign_file_is_named_for_what_it_is(tmp_path, assert_refused):
+    path = tmp_path / "model.onnx"
+    assert_refused("No such file", path)
+    assert_refused("cannot read", tmp_path)
+    for content, pattern in [
+        (b"x,y\n1,2\n", "not an ONNX model"),
+        (b"\x89HDF\r\n\x1a\n", "HDF5"),
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
+        (pickle.dumps({}), "pickle.*torch.onnx.export"),
+    ]:
+        path.write_bytes(content)
+        assert_refused(pattern, path)
+    for zipped in True, False:
+        torch.save(torch.nn.Linear(2, 2), path, _use_new_zipfile_serialization=zipped)
+        assert_refused("torch checkpoint", str(path))
