@@ -8,28 +8,19 @@ from __future__ import annotations
 import sys
 import warnings
 from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 import click
 
+from snnkit.cli.group import LazyGroup
 from snnkit.cli.output import print_message
 from snnkit.errors import SnnkitError, SnnkitWarning
 
-COMMANDS = ("demo", "convert", "evaluate", "verify", "inspect")
+COMMANDS = ("demo", "convert", "evaluate", "verify", "inspect", "data")
 """Each is the function of that name in the module of that name."""
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
-        return command
-
+class _Commands(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
@@ -54,7 +45,13 @@ class _Commands(click.Group):
             ctx.exit(130)  # as shells report an end by Ctrl-C
 
 
-@click.group("snnkit", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "snnkit",
+    cls=_Commands,
+    package=__name__,
+    names=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="snnkit")
 def main() -> None:
     """From a trained DNN to a spiking network for Loihi 2, through Lava."""
