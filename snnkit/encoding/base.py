@@ -1,14 +1,16 @@
-"""What every encoder provides."""
+"""What every encoder provides, and every framer, which makes the images that a DNN takes."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.events import Size, check_size
 from snnkit.network import limits
 from snnkit.network.record import Record
 
@@ -16,8 +18,22 @@ STEPS = limits.Bounds(1, 1 << 16)
 
 
 @dataclass(frozen=True, eq=False)
-class Encoder(Record, ABC):
-    """Turns a batch of samples into input spikes `[batch, steps, *shape]`."""
+class Stage(Record, ABC):
+    """What encoders and framers share: the kind of sample that they take, and how they cut it."""
+
+    @property
+    def sensor(self) -> Size | None:
+        """The sensor whose recordings this takes, or None if it takes images."""
+        return None
+
+    def windows(self, sample: Any) -> Iterable[Any]:
+        """Cut a sample into the pieces that each take one run of the network, lazily if many."""
+        return (sample,)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder(Stage):
+    """Turns a batch of samples, or of their `windows`, into spikes `[batch, steps, *shape]`."""
 
     shape: tuple[int, ...]
     steps: int
@@ -41,3 +57,35 @@ class Encoder(Record, ABC):
     def doubt(self, samples: Any) -> str | None:
         """Say why a batch, though it can be encoded, looks meant for another model."""
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class EventEncoder(Encoder):
+    """Takes a list of `Recording`s from a sensor of `size`."""
+
+    size: Size
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(size=check_size(self.size))
+
+    @property
+    def sensor(self) -> Size:
+        return self.size
+
+
+@dataclass(frozen=True, eq=False)
+class Framer(Stage):
+    """Turns a batch of `windows` of recordings, or of raw images, into frames for a DNN.
+
+    One that takes recordings overrides `sensor`. `Framed` puts it in front of an image encoder.
+    """
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """That of one frame."""
+
+    @abstractmethod
+    def __call__(self, pieces: Any) -> NDArray[Any]:
+        """Give `[len(pieces), *shape]`."""
