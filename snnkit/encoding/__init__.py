@@ -1,21 +1,49 @@
-"""Encoders, which turn samples into a network's input spikes."""
+"""Encoders, which turn samples into a network's input spikes, and framers, which make images."""
 
 from snnkit.encoding.base import Encoder, EventEncoder, Framer
+from snnkit.encoding.bins import CountedBins, TimeBins
+from snnkit.encoding.counting import occurrence_map
 from snnkit.encoding.framed import Framed
+from snnkit.encoding.frames import EventFrames
 from snnkit.encoding.images import GradedImage, fit_images
+from snnkit.encoding.lanes import LaneFrames, area_resize, augment_lanes
+from snnkit.encoding.presets import PRESETS, parse, spell
+from snnkit.encoding.spikes import FirstSpikeImage, IntervalImage, PoissonImage, SpikeImage
 
-ENCODERS: tuple[type[Encoder], ...] = (GradedImage, Framed)
+ENCODERS: tuple[type[Encoder], ...] = (
+    GradedImage,
+    PoissonImage,
+    IntervalImage,
+    FirstSpikeImage,
+    Framed,
+    TimeBins,
+    CountedBins,
+)
 """The encoders that a model file can hold."""
-FRAMERS: tuple[type[Framer], ...] = ()
+FRAMERS: tuple[type[Framer], ...] = (EventFrames, LaneFrames)
 """The framers that it can hold."""
 
 __all__ = [
     "ENCODERS",
     "FRAMERS",
+    "PRESETS",
+    "CountedBins",
     "Encoder",
     "EventEncoder",
+    "EventFrames",
+    "FirstSpikeImage",
     "Framed",
     "Framer",
     "GradedImage",
+    "IntervalImage",
+    "LaneFrames",
+    "PoissonImage",
+    "SpikeImage",
+    "TimeBins",
+    "area_resize",
+    "augment_lanes",
     "fit_images",
+    "occurrence_map",
+    "parse",
+    "spell",
 ]
