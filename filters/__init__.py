@@ -1,1 +1,23 @@
 """Noise filters for event streams."""
+
+from snnkit.filters.base import CausalFilter, Filter
+from snnkit.filters.chains import FILTERS, Filters, apply, chain, parse, stream
+from snnkit.filters.mask import Mask
+from snnkit.filters.neighbours import BackgroundActivity, SpatioTemporalCorrelation
+from snnkit.filters.pixels import HotPixel, Refractory
+
+__all__ = [
+    "FILTERS",
+    "BackgroundActivity",
+    "CausalFilter",
+    "Filter",
+    "Filters",
+    "HotPixel",
+    "Mask",
+    "Refractory",
+    "SpatioTemporalCorrelation",
+    "apply",
+    "chain",
+    "parse",
+    "stream",
+]

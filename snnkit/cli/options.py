@@ -52,3 +52,11 @@ def split(default: str) -> Callable[[Command], Command]:
     """`--split`, for a command that takes `default` from data that has several."""
     text = f"The split of the data.  [default: {default}, or the only one]"
     return click.option("--split", metavar="NAME", help=text)
+
+
+def filters(required: bool = False) -> Callable[[Command], Command]:
+    """`--filter`, which gives `filters`: a tuple of SPECs."""
+    text = "A noise filter, such as baf:s=1,t=5ms. Several run in the order given."
+    return click.option(
+        "--filter", "filters", metavar="SPEC", multiple=True, required=required, help=text
+    )

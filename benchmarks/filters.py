@@ -1,0 +1,82 @@
+"""Time the filters, and dv-processing's background-activity filter on the same events.
+
+python benchmarks/filters.py [EVENTS]
+"""
+
+import sys
+import time
+from datetime import timedelta
+
+import dv_processing as dv
+import numpy as np
+
+from snnkit import filters
+from snnkit.events import make_events
+from snnkit.parallel import thread_count
+
+SPECS = [*(f"baf:s={s},t=5ms" for s in (1, 2, 3, 4)), "stcf", "mask", "hot", "refractory"]
+
+
+def scene(size, count, clustered):
+    """A million events a second: uniform noise, or nine in ten round a moving point."""
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.integers(0, count, count))
+    signal = rng.random(count) < 0.9 * clustered
+    x, y = (
+        np.where(
+            signal,
+            side * (0.5 + 0.3 * np.sin(t / period) + rng.normal(0, 0.04, count)),
+            rng.random(count) * side,
+        )
+        .clip(0, side - 1)
+        .astype(int)
+        for side, period in zip(size, (1e5, 7e4), strict=True)
+    )
+    return make_events(x, y, t, rng.integers(0, 2, count))
+
+
+def dv_filter(events, size):
+    """dv-processing's filter, on events that are already in its own container."""
+    store = dv.EventStore()
+    for x, y, t, p in events.tolist():
+        store.push_back(t, x, y, bool(p))
+
+    def run():
+        peer = dv.noise.BackgroundActivityNoiseFilter(size, timedelta(milliseconds=5))
+        peer.accept(store)
+        return peer.generateEvents()
+
+    return run
+
+
+def best_seconds(jobs, rounds):
+    """Jobs take turns, so that a busy spell does not fall on one alone."""
+    best = dict.fromkeys(jobs, np.inf)
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            start = time.perf_counter()
+            job()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def compare(title, events, size, rounds):
+    jobs = {"dv-processing": dv_filter(events, size)}
+    jobs |= {spec: lambda f=filters.parse(spec): f(events) for spec in SPECS}  # noqa: B008
+    seconds = best_seconds(jobs, rounds)
+    print(f"\n{size[0]} x {size[1]}, {len(events):,} events, {title}")
+    for name, taken in seconds.items():
+        print(
+            f"  {name:16}{len(events) / taken / 1e6:7.0f} M events/s"
+            f"{seconds['dv-processing'] / taken:7.1f} x dv-processing"
+            f"{len(jobs[name]()) / len(events):8.1%} kept"
+        )
+
+
+if __name__ == "__main__":
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 5_000_000
+    print(f"threads: {thread_count()}")
+    for size in ((128, 128), (1280, 720)):
+        for title in ("uniform", "clustered"):
+            compare(title, scene(size, count, title == "clustered"), size, 7)
+    compare("clustered", scene((120, 100), 2500, True), (120, 100), 200)

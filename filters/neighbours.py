@@ -1,0 +1,125 @@
+"""Filters that keep an event if pixels near it have just fired: background activity and STCF."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snnkit.engine.jit import kernel
+from snnkit.events import Events, Size
+from snnkit.filters.base import MAX_PERIOD_US, CausalFilter, PixelMap, State
+from snnkit.filters.selection import Keep, parts
+from snnkit.filters.simd import OVERREAD, count_around
+from snnkit.parallel import thread_map
+from snnkit.specs import keyed
+
+MAX_RADIUS = 15
+_LONG_AGO = -(2**31)
+_LATEST = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class BackgroundActivity(CausalFilter):
+    """Keep an event if another pixel within `radius` fired at most `window_us` before it."""
+
+    name = "baf"
+    radius: int = keyed("s", 1)
+    window_us: int = keyed("t", 5_000)
+
+    def __post_init__(self) -> None:
+        self._check(radius=(1, MAX_RADIUS), window_us=(0, MAX_PERIOD_US))
+
+    def start(self) -> State:
+        return _Neighbourhood(self.radius, self.window_us, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class SpatioTemporalCorrelation(CausalFilter):
+    """Keep an event if `neighbours` other pixels within `radius` fired in the last `window_us`."""
+
+    name = "stcf"
+    neighbours: int = keyed("k", 4)
+    window_us: int = keyed("t", 20_000)
+    radius: int = keyed("s", 1)
+
+    def __post_init__(self) -> None:
+        self._check(radius=(1, MAX_RADIUS), window_us=(0, MAX_PERIOD_US))
+        self._check(neighbours=(1, (2 * self.radius + 1) ** 2 - 1))
+
+    def start(self) -> State:
+        return _Neighbourhood(self.radius, self.window_us, self.neighbours)
+
+
+class _Neighbourhood(State):
+    """Each pixel's last time, in 32 bits from a moving origin, so that the map stays in cache."""
+
+    def __init__(self, radius: int, window_us: int, needed: int) -> None:
+        self._settings = radius, window_us, needed
+        self._times = PixelMap(_LONG_AGO, np.int32, margin=radius + OVERREAD)
+        self._origin_us: int | None = None
+
+    def _advance(self, events: Events, size: Size, keep: Keep) -> None:
+        cuts = parts(len(events))
+        if len(cuts) == 1:
+            return self._run(events, size, keep)
+        # Only the last window matters to an event, so a thread can join the stream anywhere
+        # by first replaying that much.
+        times, window_us = events["t"], self._settings[1]
+        replays = [bisect_left(times, times[part.start] - window_us) for part in cuts]
+        if replays[1] <= cuts[0].stop // 2:
+            return self._run(events, size, keep)
+        states = [self, *(_Neighbourhood(*self._settings) for _ in cuts[1:])]
+
+        def run(i: int) -> None:
+            replay = events[replays[i] : cuts[i].start]
+            if len(replay):
+                states[i]._run(replay, size, np.empty(len(replay), np.bool_))
+            states[i]._run(events[cuts[i]], size, keep[cuts[i]])
+
+        thread_map(run, range(len(cuts)))
+        self._times, self._origin_us = states[-1]._times, states[-1]._origin_us
+        return None
+
+    def _run(self, events: Events, size: Size, keep: Keep) -> None:
+        radius, window_us, needed = self._settings
+        if self._origin_us is None:
+            self._origin_us = int(events["t"][0])
+        self._origin_us = _kernel_for(radius)(
+            events, self._times.covering(size), self._origin_us, window_us, needed, keep
+        )
+
+
+@cache
+def _kernel_for(radius: int) -> Callable[..., int]:
+    """A kernel for each radius, so that its square is read with no loop."""
+    margin = radius + OVERREAD
+
+    def correlate(
+        events: Events, times: NDArray[Any], origin_us: int, window_us: int, needed: int, keep: Keep
+    ) -> int:
+        for i in range(len(events)):
+            event = events[i]
+            now = event["t"] - origin_us
+            if now > _LATEST:
+                _move_origin(times, now)
+                origin_us, now = event["t"], 0
+            y, x = np.uint64(event["y"] + margin), np.uint64(event["x"] + margin)
+            keep[i] = count_around(times, y, x, radius, now - window_us) >= needed
+            times[y, x] = now
+        return origin_us
+
+    correlate.__qualname__ = f"correlate_{radius}"  # which names its file in the cache
+    return kernel(correlate)
+
+
+@kernel
+def _move_origin(times: NDArray[Any], by_us: int) -> None:
+    for row in times:
+        for x in range(len(row)):
+            row[x] = max(row[x] - by_us, _LONG_AGO)

@@ -1,0 +1,50 @@
+"""Reading a pixel's neighbourhood with one vector instruction a row. It checks no bounds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from snnkit.engine.simd import _load, _spread, _unboxed, cgutils, intrinsic
+
+OVERREAD = 3
+"""How far past the right of its square `count_around` may read."""
+
+
+@intrinsic
+def count_around(_: Any, values: Any, y: Any, x: Any, radius: Any, least: Any) -> Any:
+    """How many int32 `values` within a constant `radius` of `[y, x]`, bar it, reach `least`."""
+    if not isinstance(radius, types.IntegerLiteral):
+        return None  # numba then asks again, with the constant
+    reach = radius.literal_value
+    side = 2 * reach + 1
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, y, x, _, least = _unboxed(context, builder, signature, args)
+        width = builder.extract_value(values.shape, 1)
+        centre = builder.add(builder.mul(y, width), x)
+        total = ir.IntType(32)(0)
+        for left in range(0, side, 8):
+            lanes = 8 if side - left > 4 else 4
+            vector = ir.VectorType(total.type, lanes)
+            limit, counts = _spread(builder, least, vector), vector(None)
+            for row in range(-reach, reach + 1):
+                first = builder.add(builder.mul(width, width.type(row)), width.type(left - reach))
+                found = _load(builder, values, builder.add(centre, first), lanes)
+                hits = builder.sext(builder.icmp_signed(">=", found, limit), vector)
+                if row == 0:
+                    others = [-(left + lane != reach) for lane in range(lanes)]
+                    hits = builder.and_(hits, vector(others))
+                counts = builder.sub(counts, hits)
+            inside = vector([-(left + lane < side) for lane in range(lanes)])
+            add_up = cgutils.get_or_insert_function(
+                builder.module,
+                ir.FunctionType(total.type, [vector]),
+                f"llvm.vector.reduce.add.v{lanes}i32",
+            )
+            total = builder.add(total, builder.call(add_up, [builder.and_(counts, inside)]))
+        return total
+
+    return types.int32(values, types.uint64, types.uint64, radius, types.int64), generate
