@@ -16,13 +16,19 @@ _EXPORTS = {
     "evaluate": "model",
     "load": "model",
     "load_data": "datasets",
+    "read_events": "datasets.formats",
+    "read_recording": "datasets.formats",
     "simulate": "deploy.backends",
     "verify": "model",
+    "write_recording": "datasets.formats",
 }
 
 if TYPE_CHECKING:
     from snnkit.conversion import convert as convert
     from snnkit.datasets import load_data as load_data
+    from snnkit.datasets.formats import read_events as read_events
+    from snnkit.datasets.formats import read_recording as read_recording
+    from snnkit.datasets.formats import write_recording as write_recording
     from snnkit.deploy.backends import simulate as simulate
     from snnkit.engine import Engine as Engine
     from snnkit.errors import SnnkitError as SnnkitError

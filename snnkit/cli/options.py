@@ -26,6 +26,19 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
             self.fail(f"{value!r} is not a number, or numbers with commas between", param, ctx)
 
 
+class SensorSize(click.ParamType):  # type: ignore[type-arg]
+    """A width and a height, such as `640x480`."""
+
+    name = "size"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, int]:
+        try:
+            width, height = map(int, value.lower().replace(",", "x").split("x"))
+        except ValueError:
+            self.fail(f"{value!r} is not a width and a height, such as 640x480", param, ctx)
+        return width, height
+
+
 model = click.argument("model", type=PATH)
 output = click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
 backend = click.option(
@@ -46,6 +59,27 @@ mean = click.option(
 )
 std = click.option("--std", type=Numbers(), help="Then divide by this. The model remembers both.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+size = click.option(
+    "--size",
+    type=SensorSize(),
+    metavar="WxH",
+    help="The sensor's size.  [default: the file's, or the smallest that holds its events]",
+)
+time_unit = click.option(
+    "--time-unit",
+    type=click.Choice(["s", "ms", "us", "ns"]),
+    help="The unit of time in a table of events that does not state it.",
+)
+columns = click.option(
+    "--columns",
+    metavar="NAMES",
+    help="The columns of a table of events, such as t,x,y,p. _ skips one.",
+)
+
+
+def event_file(command: Command) -> Command:
+    """`--size`, `--time-unit` and `--columns`, which `read_recording` takes by the same names."""
+    return size(time_unit(columns(command)))
 
 
 def split(default: str) -> Callable[[Command], Command]:

@@ -1,0 +1,36 @@
+"""What every format's reader is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from snnkit.events import Events, Size
+
+BLOCK_EVENTS = 1 << 19
+"""How many events a reader decodes at a time."""
+
+Span = tuple[int, int]
+
+
+class Source(NamedTuple):
+    """An open file at its first byte, and what the user has said about it."""
+
+    path: Path
+    file: BinaryIO
+    length: int
+    time_unit: str | None
+    columns: tuple[str, ...] | None
+    whole: bool
+    """All events will be kept, so one large block saves joining small ones."""
+
+
+class Contents(NamedTuple):
+    """A file's events in the order that it has them, and what it states about them."""
+
+    blocks: Iterator[Events]
+    size: Size | None = None
+    span: Span | None = None
+    from_camera: bool = False
+    """The format is written as events arrive, so its times cannot go far backwards."""

@@ -1,0 +1,74 @@
+"""NumPy's `.npy`: a structured array, or one row of numbers for each event."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from snnkit.datasets.formats import binary, columns
+from snnkit.datasets.formats.contents import BLOCK_EVENTS, Contents, Source
+from snnkit.errors import DataError
+from snnkit.events import EVENT, Recording
+
+MAX_COLUMNS = 16
+_HEADER_BYTES = 192
+
+
+def read(source: Source) -> Contents:
+    old = npy.read_magic(source.file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+    try:
+        shape, by_column, dtype = read_header(source.file)
+    except TypeError as error:  # NumPy lets this through from a damaged header
+        raise DataError(f"its header is damaged ({error})") from None
+    start = source.file.tell()
+    if dtype.hasobject or not dtype.itemsize:
+        raise DataError(f"it holds {dtype.name}, not numbers")
+    if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize > source.length:
+        raise DataError(
+            f"it is cut short at byte {source.length}: its header claims shape {shape} of "
+            f"{dtype.itemsize} bytes each"
+        )
+    if dtype.names and len(shape) == 1:
+        names = dtype.names
+        unit = columns.usual_unit(names, (dtype[name] for name in names))
+    elif not dtype.names and len(shape) == 2 and 3 <= shape[1] <= MAX_COLUMNS:
+        names, unit = ("",) * shape[1], None
+    else:
+        raise DataError(f"an array of shape {shape} is not one row for each event")
+    places, unit = columns.layout_of(source, names, usual_unit=unit)
+
+    def items(first: int, count: int) -> NDArray[Any]:
+        source.file.seek(start + first * dtype.itemsize)
+        return np.frombuffer(source.file.read(count * dtype.itemsize), dtype, count)
+
+    def blocks() -> Iterator[columns.Block]:
+        for first in range(0, shape[0], BLOCK_EVENTS):
+            count = min(BLOCK_EVENTS, shape[0] - first)
+            if dtype.names:
+                rows = items(first, count)
+                yield {role: rows[names[place]] for role, place in places.items()}
+            elif by_column:
+                yield {role: items(at * shape[0] + first, count) for role, at in places.items()}
+            else:
+                rows = items(first * shape[1], count * shape[1]).reshape(count, -1)
+                yield {role: rows[:, place] for role, place in places.items()}
+
+    return Contents(columns.events_of(blocks(), unit))
+
+
+def write(path: Path, chunks: Iterable[Recording]) -> None:
+    binary.write_packed(path, chunks, _header, lambda events: [events.view(np.uint8)])
+
+
+def _header(span: Recording, count: int) -> bytes:
+    fields = {"descr": EVENT.descr, "fortran_order": False, "shape": (count,)}
+    text = f"{fields!r:<{_HEADER_BYTES - npy.MAGIC_LEN - 3}}\n"
+    return npy.magic(1, 0) + struct.pack("<H", len(text)) + text.encode()

@@ -1,0 +1,202 @@
+"""Reading a file of events in any format, whole or in chunks, and checking what it holds."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from stat import S_ISREG
+from typing import Any
+
+import numpy as np
+
+from snnkit.datasets.formats.columns import column_names
+from snnkit.datasets.formats.contents import BLOCK_EVENTS, Contents, Source, Span
+from snnkit.datasets.formats.registry import reader_of
+from snnkit.datasets.rows import reading
+from snnkit.engine.jit import kernel
+from snnkit.errors import DataError, OptionError
+from snnkit.events import EVENT, MAX_TIME_US, TIME_UNITS_US, Events, Recording, Size, check_size
+from snnkit.files import PathLike
+
+MAX_DAYS = 30
+"""A longer recording has a damaged time in it, or the wrong unit."""
+MAX_STEP_BACK_US = 1_000_000
+"""A camera's events come slightly out of order. Beyond this, its clock was reset."""
+HELD_EVENTS = 1 << 17
+"""Chunks stay this many events behind the file, so that late ones can be put in order."""
+MAX_SIMULTANEOUS = 1 << 22
+
+Columns = str | Sequence[str] | None
+
+
+def read_recording(
+    path: PathLike,
+    *,
+    size: Size | None = None,
+    default_size: Size | None = None,
+    time_unit: str | None = None,
+    columns: Columns = None,
+) -> Recording:
+    """Read a whole file of events.
+
+    The sensor's size is the first there is of: `size`, what the file states, `default_size`, and
+    the smallest that holds the events. `time_unit` and `columns` are for tables that lack them.
+    """
+    with _opened(path, time_unit, columns, whole=True) as contents:
+        survey = _Survey(contents, size or contents.size or default_size)
+        events = survey.in_order(list(survey))
+        return Recording(events, survey.size, *survey.span)
+
+
+def read_events(path: PathLike, **options: Any) -> Events:
+    """The events alone of `read_recording`, which has the options."""
+    return read_recording(path, **options).events
+
+
+def stated_size(
+    path: PathLike, *, time_unit: str | None = None, columns: Columns = None
+) -> Size | None:
+    """The sensor's size, if the file's header states it or names the camera."""
+    with _opened(path, time_unit, columns) as contents:
+        return contents.size
+
+
+def read_chunks(
+    path: PathLike,
+    *,
+    size: Size | None = None,
+    default_size: Size | None = None,
+    time_unit: str | None = None,
+    columns: Columns = None,
+    chunk_events: int = BLOCK_EVENTS,
+) -> Iterator[Recording]:
+    """Read one or more chunks of about `chunk_events`, that join to what `read_recording` gives.
+
+    All have one size, so a file that leaves it to its events is read twice. Each starts where
+    the last stopped, and so events of one time are never parted.
+    """
+    if chunk_events < 1:
+        raise OptionError(f"chunk_events must be 1 or more, got {chunk_events}")
+    with _opened(path, time_unit, columns) as contents:
+        if not (size := size or contents.size or default_size):
+            for _ in (survey := _Survey(contents, None)):
+                pass
+            size = survey.size
+    with _opened(path, time_unit, columns) as contents:
+        yield from _chunks(_Survey(contents, size), chunk_events)
+
+
+def _chunks(survey: _Survey, chunk_events: int) -> Iterator[Recording]:
+    waiting: list[Events] = []
+    count, start_us = 0, None
+    blocks = iter(survey)
+    while True:
+        if (block := next(blocks, None)) is not None:
+            waiting.append(block)
+            if (count := count + len(block)) < chunk_events + HELD_EVENTS:
+                continue
+        events = survey.in_order(waiting)
+        if start_us is None:
+            start_us = survey.span[0]
+        elif len(events) and events["t"][0] < start_us:
+            raise DataError(
+                f"its event at {events['t'][0]} us is too far out of order to be read in chunks"
+            )
+        held = 0 if block is None else HELD_EVENTS
+        while len(events) > chunk_events + held:
+            times = events["t"]
+            cut = bisect_left(times, times[chunk_events]) or bisect_right(times, times[0])
+            if cut >= len(events) - held:
+                break
+            yield Recording(events[:cut], survey.size, start_us, int(times[cut]))
+            events, start_us = events[cut:], int(times[cut])
+        if block is None:
+            yield Recording(events, survey.size, start_us, survey.span[1])
+            return
+        if len(events) > chunk_events + HELD_EVENTS + MAX_SIMULTANEOUS:
+            raise DataError(f"over {MAX_SIMULTANEOUS} of its events have one time")
+        waiting, count = [events], len(events)
+
+
+@contextmanager
+def _opened(
+    path: PathLike, time_unit: str | None, columns: Columns, whole: bool = False
+) -> Iterator[Contents]:
+    if time_unit is not None and time_unit not in TIME_UNITS_US:
+        raise OptionError(f"the time unit must be s, ms, us or ns, got {time_unit!r}")
+    path, names = Path(path), column_names(columns)
+    with reading(path):
+        if not S_ISREG((status := path.stat()).st_mode):
+            raise DataError("it is not a regular file")
+        with path.open("rb") as file:
+            reader = reader_of(file.read(256), path.suffix.lower())
+            file.seek(0)
+            yield reader(Source(path, file, status.st_size, time_unit, names, whole))
+
+
+class _Survey:
+    """Passes a file's blocks on, checking them, and keeps the size and span that they show."""
+
+    def __init__(self, contents: Contents, size: Size | None) -> None:
+        self._contents, self._size = contents, size and check_size(size)
+        # The largest x and y, the first and last time, and the largest step back.
+        self._seen = np.array([0, 0, MAX_TIME_US, -MAX_TIME_US, 0])
+        if contents.span:
+            _check_span(*contents.span)
+
+    def __iter__(self) -> Iterator[Events]:
+        for block in self._contents.blocks:
+            if len(block):
+                _survey(block, self._seen)
+                self._check()
+                yield block
+
+    @property
+    def size(self) -> Size:
+        return self._size or (int(self._seen[0]) + 1, int(self._seen[1]) + 1)
+
+    @property
+    def span(self) -> Span:
+        first, last = self._seen[2:4].tolist()
+        return self._contents.span or ((first, last + 1) if first <= last else (0, 0))
+
+    def in_order(self, blocks: list[Events]) -> Events:
+        parts = [Recording(block, self.size, 0, 0) for block in blocks or [np.empty(0, EVENT)]]
+        events = Recording.joined(parts).events
+        return events.take(np.argsort(events["t"], kind="stable")) if self._seen[4] else events
+
+    def _check(self) -> None:
+        x, y, first, last, step_back = self._seen.tolist()
+        width, height = check_size(self.size)
+        if x >= width or y >= height:
+            raise DataError(
+                f"events reach x = {x}, y = {y}, outside a sensor of {width} x {height}"
+            )
+        if self._contents.from_camera and step_back > MAX_STEP_BACK_US:
+            raise DataError(f"its times step back by {step_back} us: a clock reset, or damage")
+        start_us, stop_us = self.span
+        if first < start_us or last >= stop_us:
+            raise DataError(f"it has events outside its stated span, {start_us} to {stop_us} us")
+        _check_span(start_us, stop_us)
+
+
+def _check_span(start_us: int, stop_us: int) -> None:
+    if not -MAX_TIME_US <= start_us <= stop_us <= MAX_TIME_US:
+        raise DataError(f"{start_us} to {stop_us} us is not a span of time")
+    if (days := (stop_us - start_us) / 86_400e6) > MAX_DAYS:
+        raise DataError(
+            f"it lasts {days:.0f} days, and the limit is {MAX_DAYS}: "
+            "a time is damaged, or the unit is wrong"
+        )
+
+
+@kernel
+def _survey(events: Events, seen: Any) -> None:
+    x, y, first, last, step_back = seen[0], seen[1], seen[2], seen[3], seen[4]
+    for event in events:
+        x, y = max(x, event.x), max(y, event.y)
+        first, last = min(first, event.t), max(last, event.t)
+        step_back = max(step_back, last - event.t)
+    seen[0], seen[1], seen[2], seen[3], seen[4] = x, y, first, last, step_back
