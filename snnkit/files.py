@@ -33,8 +33,38 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Give a scratch folder, whose content appears at `path` if the block ends without error.
+
+    `path` must be new or empty, so that nothing is lost and no two outputs mix.
+    """
+    with _failing_as_output(path):
+        final = Path(path).resolve()
+        # A folder that exists is filled, not replaced: it may be a mount, or the working directory.
+        if existed := final.exists():
+            _check_empty(path, final)
+        scratch = (final if existed else final.parent) / f".{secrets.token_hex(4)}.partial"
+        scratch.mkdir(parents=True)
+        try:
+            yield scratch
+            if existed:
+                _check_empty(path, final, but=scratch)
+                for entry in list(scratch.iterdir()):
+                    entry.rename(final / entry.name)
+            else:
+                scratch.rename(final)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _check_empty(path: PathLike, folder: Path, but: Path | None = None) -> None:
+    if entry := next((entry for entry in folder.iterdir() if entry != but), None):
+        raise OutputError(f"cannot write {path}: the folder is not empty (it holds {entry.name})")
+
+
+@contextmanager
 def _scratch_beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
-    try:
+    with _failing_as_output(path):
         final = Path(path).resolve()  # write through a symlink, not over it
         if final.exists() and not final.is_file():
             raise OutputError(f"cannot write {path}: it is not a regular file")
@@ -46,6 +76,12 @@ def _scratch_beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
             yield scratch, final
         finally:
             scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _failing_as_output(path: PathLike) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
         raise OutputError(f"cannot write {path}: {reason}") from error
