@@ -36,7 +36,7 @@ class Calibration:
 
     `encoder` scales all the samples to at most 1. `quiet` is a batch of one sample as the DNN sees
     it, in which each channel is as near to zero as it ever comes. `outlier` describes any sample
-    that dwarfs the others.
+    that dwarfs the others. `bounds` is each channel's lowest value and its highest.
     """
 
     encoder: GradedImage
@@ -46,6 +46,8 @@ class Calibration:
     held_out: Dataset
     rest: Dataset
     batch_size: int
+    bounds: tuple[NDArray[np.float32], NDArray[np.float32]]
+    seed: int
 
 
 def open_inputs(
@@ -93,13 +95,15 @@ def calibrate(
     scale = gains * 2.0 ** -math.ceil(math.log2(peak or 1))
     low, high = np.median(spans[spans.any(axis=1)], axis=0)
     return Calibration(
-        GradedImage(shape, 1, scale, plain.mean, plain.std, (low, high)),
+        GradedImage(shape, 1, scale, plain.mean, plain.std, span=(low, high)),
         np.zeros_like(ends[:1]).clip(ends[:1], ends[1:]),
         _outlier(np.abs(spans).max(axis=1), max(-low, high)),
         images if fitted > 1 else dataset.read(order[:1]),
         dataset.subset(held_out),
         dataset.subset(np.setdiff1d(order, held_out)),
         batch_size,
+        (lows.min(0), highs.max(0)),
+        seed,
     )
 
 

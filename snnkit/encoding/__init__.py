@@ -1,6 +1,6 @@
 """Encoders, which turn samples into a network's input spikes, and framers, which make images."""
 
-from snnkit.encoding.base import Encoder, EventEncoder, Framer
+from snnkit.encoding.base import Encoder, Framer
 from snnkit.encoding.bins import CountedBins, TimeBins
 from snnkit.encoding.counting import occurrence_map
 from snnkit.encoding.framed import Framed
@@ -29,7 +29,6 @@ __all__ = [
     "PRESETS",
     "CountedBins",
     "Encoder",
-    "EventEncoder",
     "EventFrames",
     "FirstSpikeImage",
     "Framed",

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.events import Size, check_size
+from snnkit.events import Size
 from snnkit.network import limits
 from snnkit.network.record import Record
 
@@ -58,20 +58,8 @@ class Encoder(Stage):
         """Say why a batch, though it can be encoded, looks meant for another model."""
         return None
 
-
-@dataclass(frozen=True, eq=False)
-class EventEncoder(Encoder):
-    """Takes a list of `Recording`s from a sensor of `size`."""
-
-    size: Size
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(size=check_size(self.size))
-
-    @property
-    def sensor(self) -> Size:
-        return self.size
+    def check_units(self, samples: Any) -> None:
+        """Refuse a fair draw from a data set if the network cannot follow data of its size."""
 
 
 @dataclass(frozen=True, eq=False)

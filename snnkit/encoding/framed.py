@@ -56,6 +56,9 @@ class Framed(Encoder):
     def doubt(self, samples: Any) -> str | None:
         return self.coder.doubt(frames_of(self.framer, samples))
 
+    def check_units(self, samples: Any) -> None:
+        self.coder.check_units(frames_of(self.framer, samples))
+
 
 def frames_of(framer: Framer, pieces: Any) -> NDArray[Any]:
     """Frame a batch, unless it is frames already."""

@@ -44,53 +44,24 @@ def fit_images(images: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]
     return fitted
 
 
-@dataclass(frozen=True, eq=False)
-class GradedImage(Encoder):
-    """Sends `round((x - mean) / std * scale)` as a graded spike, the same at every step.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImageEncoder(Encoder):
+    """The base of encoders of real values.
 
-    `scale`, `mean` and `std` are one number, or one for each channel. `span` is the lowest and
-    highest `x` of a typical calibration sample, if known; it clips nothing, and shows up data in
-    other units. `serves` is the least and greatest multiple of it that the network can follow.
+    `span` is the lowest and highest value of a typical calibration sample, if known; it clips
+    nothing, and shows up data in other units. `serves` is the least and greatest multiple of it
+    that the network can follow.
     """
 
-    scale: Any
-    mean: Any = 0.0
-    std: Any = 1.0
     span: tuple[float, float] | None = None
     serves: tuple[float, float] | None = None
 
-    sends_graded = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(**{field: self._per_channel(field) for field in ("scale", "mean", "std")})
-        for field in ("scale", "std"):
-            if (least := min(getattr(self, field))) <= 0:
-                raise OptionError(f"{field} must be above 0, got {least}")
         for field in ("span", "serves"):
             if getattr(self, field) is not None:
                 low, high = getattr(self, field)
                 self._set(**{field: (float(low), float(high))})
-
-    def normalise(self, samples: ArrayLike) -> NDArray[np.float32]:
-        """Give `[batch, *shape]` as the source DNN sees it."""
-        return (fit_images(samples, self.shape) - self._spread(self.mean)) / self._spread(self.std)
-
-    def __call__(self, samples: ArrayLike) -> NDArray[np.int32]:
-        spikes = self._rounded(samples)
-        for extreme in (spikes.min(initial=0), spikes.max(initial=0)):
-            if not limits.STATE.low <= extreme <= limits.STATE.high:
-                value = fit_images(samples, self.shape)[spikes == extreme][0]
-                raise DataError(
-                    f"an input of {value:g} does not fit this model's graded spikes; "
-                    "give data in the units that it was calibrated in"
-                )
-        return self._held(spikes)
-
-    def random_spikes(self, count: int, rng: np.random.Generator) -> NDArray[np.int32]:
-        low, high = self.span or (0.0, 1.0)
-        spikes = self._rounded(rng.uniform(low, high, (count, *self.shape)))
-        return self._held(spikes.clip(-INPUT_PEAK, INPUT_PEAK))  # a channel may span far less
 
     def doubt(self, samples: ArrayLike) -> str | None:
         return self._mismatch(samples, 1 / _OTHER_UNITS, _OTHER_UNITS)
@@ -116,14 +87,6 @@ class GradedImage(Encoder):
             "to 0 to 1, arrays are not)"
         )
 
-    def _rounded(self, samples: ArrayLike) -> NDArray[np.float32]:
-        with np.errstate(over="ignore"):
-            return np.asarray(np.rint(self.normalise(samples) * self._spread(self.scale)))
-
-    def _held(self, spikes: NDArray[np.float32]) -> NDArray[np.int32]:
-        held = spikes.astype(np.int32)[:, None]
-        return np.broadcast_to(held, (len(held), self.steps, *self.shape))
-
     def _spread(self, by_channel: tuple[float, ...]) -> NDArray[np.float32]:
         return np.array(by_channel, np.float32).reshape(-1, *(1,) * (len(self.shape) - 1))
 
@@ -137,3 +100,52 @@ class GradedImage(Encoder):
         if not np.isfinite(values).all():
             raise OptionError(f"{field} must be finite, got {values.tolist()}")
         return tuple(values.tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class GradedImage(ImageEncoder):
+    """Sends `round((x - mean) / std * scale)` as a graded spike, the same at every step.
+
+    `scale`, `mean` and `std` are one number, or one for each channel.
+    """
+
+    scale: Any
+    mean: Any = 0.0
+    std: Any = 1.0
+
+    sends_graded = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(**{field: self._per_channel(field) for field in ("scale", "mean", "std")})
+        for field in ("scale", "std"):
+            if (least := min(getattr(self, field))) <= 0:
+                raise OptionError(f"{field} must be above 0, got {least}")
+
+    def normalise(self, samples: ArrayLike) -> NDArray[np.float32]:
+        """Give `[batch, *shape]` as the source DNN sees it."""
+        return (fit_images(samples, self.shape) - self._spread(self.mean)) / self._spread(self.std)
+
+    def __call__(self, samples: ArrayLike) -> NDArray[np.int32]:
+        spikes = self._rounded(samples)
+        for extreme in (spikes.min(initial=0), spikes.max(initial=0)):
+            if not limits.STATE.low <= extreme <= limits.STATE.high:
+                value = fit_images(samples, self.shape)[spikes == extreme][0]
+                raise DataError(
+                    f"an input of {value:g} does not fit this model's graded spikes; "
+                    "give data in the units that it was calibrated in"
+                )
+        return self._held(spikes)
+
+    def random_spikes(self, count: int, rng: np.random.Generator) -> NDArray[np.int32]:
+        low, high = self.span or (0.0, 1.0)
+        spikes = self._rounded(rng.uniform(low, high, (count, *self.shape)))
+        return self._held(spikes.clip(-INPUT_PEAK, INPUT_PEAK))  # a channel may span far less
+
+    def _rounded(self, samples: ArrayLike) -> NDArray[np.float32]:
+        with np.errstate(over="ignore"):
+            return np.asarray(np.rint(self.normalise(samples) * self._spread(self.scale)))
+
+    def _held(self, spikes: NDArray[np.float32]) -> NDArray[np.int32]:
+        held = spikes.astype(np.int32)[:, None]
+        return np.broadcast_to(held, (len(held), self.steps, *self.shape))
