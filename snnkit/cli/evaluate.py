@@ -15,6 +15,7 @@ from snnkit.cli import options, output
 @options.model
 @click.argument("data", type=options.PATH)
 @options.backend
+@options.filters()
 @options.split("test")
 @options.limit
 @options.seed
@@ -22,7 +23,8 @@ from snnkit.cli import options, output
 def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:
     """Score a model on labelled data.
 
-    DATA is an .npz with x and y, a folder of IDX files, or a folder of images for each class.
+    DATA is an .npz with x and y, a folder of IDX files, a folder of images or recordings for
+    each class, or an event data set. --filter goes in front of the model's own filters.
     """
     with output.progress("Evaluating") as progress:
         result = snnkit.evaluate(model, data, progress=progress, **settings)

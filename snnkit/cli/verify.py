@@ -15,6 +15,7 @@ from snnkit.cli import options, output
 @click.command()
 @options.model
 @click.argument("data", type=options.PATH, required=False)
+@options.filters()
 @options.split("test")
 @options.limit
 @options.seed
@@ -22,7 +23,7 @@ from snnkit.cli import options, output
 def verify(model: Path, data: Path | None, as_json: bool, **settings: Any) -> None:
     """Compare the engine with Lava, spike for spike.
 
-    Without DATA the input is random. Any mismatch gives exit code 1.
+    DATA may be one recording. Without DATA the input is random. Any mismatch gives exit code 1.
     """
     with output.progress("Verifying") as progress:
         result = snnkit.verify(model, data, progress=progress, **settings)

@@ -2,13 +2,14 @@
 
 from snnkit.model.evaluation import Evaluation, evaluate
 from snnkit.model.model import Model, load
-from snnkit.model.readouts import READOUTS, Readout, Sum
+from snnkit.model.readouts import READOUTS, Last, Readout, Sum
 from snnkit.model.summary import summarise
 from snnkit.model.verification import verify
 
 __all__ = [
     "READOUTS",
     "Evaluation",
+    "Last",
     "Model",
     "Readout",
     "Sum",

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from snnkit.datasets import load_data
-from snnkit.encoding import GradedImage, fit_images
+from snnkit.encoding import Framed
 from snnkit.errors import DataError
 from snnkit.files import PathLike
+from snnkit.filters import Filters
+from snnkit.model import intake
 from snnkit.model.model import Model, as_model
 
 Progress = Callable[[int, int], None]
@@ -50,28 +51,35 @@ def evaluate(
     data: Any,
     *,
     backend: str = "engine",
+    filters: Filters = (),
     split: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Score a model on labelled data, by default its test split, a batch at a time."""
+    """Score a model on labelled data, by default its test split, a batch at a time.
+
+    `filters` go in front of the model's own.
+    """
     model = as_model(model)
-    dataset = load_data(data, split=split, shape=model.encoder.shape)
+    dataset = model.open(data, split=split, filters=filters)
     if dataset.labels is None:
         raise DataError("the data has no labels to score against")
     if model.classes:
         dataset = dataset.for_classes(model.classes, model.class_names)
-    if isinstance(encoder := model.encoder, GradedImage):
-        dataset = dataset.mapped(lambda samples: fit_images(samples, encoder.shape))
-        encoder.check_units(dataset.limit(_JUDGED_SAMPLES).samples())
+    # Recordings are in no units but their own.
+    encoder = model.encoder
+    if not encoder.sensor or (isinstance(encoder, Framed) and not intake.is_events(dataset[0][0])):
+        judged = next(intake.windows(dataset.limit(_JUDGED_SAMPLES), encoder, _JUDGED_SAMPLES))
+        encoder.check_units(judged.pieces)
     dataset = dataset.limit(limit, seed)
 
     readout, done, score, counted = model.readout, 0, 0.0, Counter[str]()
-    for run, labels in model.runs(dataset, backend):
-        assert labels is not None
-        score += float(readout.score(readout.decide(readout.values(run.output)), labels).sum())
-        done += len(labels)
+    assert dataset.labels is not None
+    for values, run in model.runs(dataset, backend):
+        labels = dataset.labels[done : done + len(values)]
+        score += float(readout.score(readout.decide(values), labels).sum())
+        done += len(values)
         for kind, counts in vars(run.counts).items() if run.counts else ():
             counted[kind] += sum(
                 int(count.sum()) for name, count in counts.items() if name != model.network.input

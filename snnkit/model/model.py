@@ -7,17 +7,18 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.datasets import Dataset, load_data
-from snnkit.encoding import ENCODERS, Encoder
-from snnkit.errors import NetworkError, OptionError, SnnkitWarning
+from snnkit.encoding import ENCODERS, FRAMERS, Encoder
+from snnkit.errors import DataError, NetworkError, OptionError, SnnkitWarning
 from snnkit.files import PathLike
-from snnkit.model import file
+from snnkit.filters import FILTERS, Filter, Filters, chain
+from snnkit.model import file, intake
 from snnkit.model.readouts import READOUTS, Readout, Sum
 from snnkit.network import CONNECTIONS, NEURONS, Network, Population
 from snnkit.network.record import Record
@@ -32,10 +33,10 @@ _MAX_BATCH = 512
 
 @dataclass(frozen=True, eq=False)
 class Model(Record):
-    """A network, the encoder in front of it and the readout behind it.
+    """A network, the filters and encoder in front of it and the readout behind it.
 
     `class_names` has a name for each class, or is empty. `provenance` says how the model was
-    made, in anything that JSON can hold.
+    made, in anything that JSON can hold. `filters` may be given as SPECs.
     """
 
     network: Network
@@ -43,6 +44,7 @@ class Model(Record):
     readout: Readout = field(default_factory=Sum)
     class_names: Sequence[str] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
+    filters: Sequence[Filter] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -50,6 +52,9 @@ class Model(Record):
         except (TypeError, ValueError) as error:
             raise OptionError(f"provenance must be fit for JSON: {error}") from error
         self._set(class_names=tuple(map(str, self.class_names)), provenance=provenance)
+        self._set(filters=chain(self.filters))
+        if self.filters and not self.encoder.sensor:
+            raise OptionError("filters act on events, but the model takes images")
         self._check_ends()
         names = self.class_names
         if names and not len(set(names)) == len(names) == self.classes:
@@ -66,40 +71,55 @@ class Model(Record):
 
     @property
     def batch_size(self) -> int:
-        """How many samples are run at once."""
+        """How many samples, or windows of them, are run at once."""
         ends = math.prod(self.network.input_shape) + math.prod(self.network.output_shape)
         return min(max(1, _BATCH_VALUES // (self.steps * ends)), _MAX_BATCH)
 
     def outputs(self, samples: Any, backend: str = "engine") -> NDArray[np.float64]:
-        """Give real values `[samples, ...]`, in the source DNN's units if there was one."""
-        data = load_data(samples, shape=self.encoder.shape)
-        return np.concatenate([self.readout.values(r.output) for r, _ in self.runs(data, backend)])
+        """Give real values `[samples, ...]`, in the source DNN's units if there was one.
+
+        A recording that takes several runs of the network gets the mean of their values.
+        """
+        return np.concatenate([values for values, _ in self.runs(self.open(samples), backend)])
 
     def predict(self, samples: Any, backend: str = "engine") -> NDArray[Any]:
         """Give a decision for each sample: for a classifier, the index of its class."""
         return self.readout.decide(self.outputs(samples, backend))
 
+    def open(self, data: Any, *, split: str | None = None, filters: Filters = ()) -> Dataset:
+        """Load data for `encode` or `runs`. Recordings pass `filters`, and then the model's own."""
+        extra = chain(filters)
+        model = replace(self, filters=(*extra, *self.filters)) if extra else self
+        samples = [data] if intake.is_events(data) else data
+        dataset = load_data(samples, split=split, shape=self.encoder.shape)
+        if extra and not intake.is_events(dataset.read(np.arange(1))[0]):
+            raise DataError(f"filters act on events, but {dataset.name} holds images")
+        return intake.admitted(dataset, self.encoder, model.filters)
+
     def encode(
         self, data: Dataset, batch_size: int
-    ) -> Iterator[tuple[NDArray[Any], NDArray[Any] | None]]:
-        """Give input spikes and labels, batch by batch."""
-        for index, (samples, labels) in enumerate(data.batches(batch_size)):
-            spikes = self.encoder(samples)
-            if not index and (doubt := self.encoder.doubt(samples)):
+    ) -> Iterator[tuple[NDArray[Any], intake.Windows]]:
+        """Give input spikes and the windows that they are of, batch by batch."""
+        for index, batch in enumerate(intake.windows(data, self.encoder, batch_size)):
+            spikes = self.encoder(batch.pieces)
+            if not index and (doubt := self.encoder.doubt(batch.pieces)):
                 warnings.warn(doubt, SnnkitWarning, stacklevel=2)
-            yield spikes, labels
+            yield spikes, batch
 
-    def runs(self, data: Dataset, backend: str) -> Iterator[tuple[Run, NDArray[Any] | None]]:
-        """Give the back end's result and the labels, batch by batch. Warn of any overflow."""
+    def runs(self, data: Dataset, backend: str) -> Iterator[tuple[NDArray[np.float64], Run]]:
+        """Give the values of the samples that each batch completes, and the back end's result.
+
+        Warn of any overflow.
+        """
         from snnkit.deploy.backends import open_backend  # numba takes a while to load
 
-        overflows = Counter[str]()
+        overflows, pool = Counter[str](), _Pool()
         with open_backend(self.network, backend) as runner:
-            for spikes, labels in self.encode(data, self.batch_size):
+            for spikes, batch in self.encode(data, self.batch_size):
                 run = runner.run(spikes)
                 if run.counts:
                     overflows.update({p: int(n.sum()) for p, n in run.counts.overflows.items()})
-                yield run, labels
+                yield pool.add(self.readout.ballots(self.readout.values(run.output)), batch), run
         if where := ", ".join(map(repr, +overflows)):
             message = f"{overflows.total()} values overflowed the chip's fields, in {where}"
             warnings.warn(message, SnnkitWarning, stacklevel=2)
@@ -125,7 +145,27 @@ class Model(Record):
             ) from None
 
 
-_KINDS = (Model, Network, Population, *NEURONS, *CONNECTIONS, *ENCODERS, *READOUTS)
+class _Pool:
+    """Averages each sample's windows, and carries over the sample that a batch leaves open."""
+
+    def __init__(self) -> None:
+        self._total: Any = 0.0
+        self._count = 0
+
+    def add(self, ballots: NDArray[np.float64], batch: intake.Windows) -> NDArray[np.float64]:
+        _, starts, counts = np.unique(batch.owners, return_index=True, return_counts=True)
+        totals = np.add.reduceat(ballots, starts, dtype=np.float64)
+        totals[0] += self._total
+        counts[0] += self._count
+        whole = batch.done - batch.owners[0]
+        self._total, self._count = totals[whole:].sum(axis=0), counts[whole:].sum()
+        return np.asarray((totals[:whole].T / counts[:whole]).T)
+
+
+_KINDS = (
+    *(Model, Network, Population, *NEURONS, *CONNECTIONS),
+    *(*FILTERS.values(), *FRAMERS, *ENCODERS, *READOUTS),
+)
 
 
 def load(path: PathLike) -> Model:

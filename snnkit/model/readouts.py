@@ -25,6 +25,13 @@ class Readout(Record, ABC):
     def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
         """Turn output spikes `[batch, steps, ...]` into real values `[batch, ...]`."""
 
+    def ballots(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """What each window adds to the mean that stands for its sample.
+
+        For a majority vote, give each window's decision as a one-hot row.
+        """
+        return values
+
     def classes(self, shape: tuple[int, ...]) -> int | None:
         """Count the classes that an output of this shape tells apart, if decisions are classes."""
         return max(2, math.prod(shape))
@@ -61,5 +68,13 @@ class Sum(Readout):
         return np.asarray(output.sum(axis=1, dtype=np.int64) * self.scale + self.offset)
 
 
-READOUTS: tuple[type[Readout], ...] = (Sum,)
+@dataclass(frozen=True, eq=False)
+class Last(Sum):
+    """Like `Sum`, but of the last step alone."""
+
+    def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
+        return super().values(output[:, -1:])
+
+
+READOUTS: tuple[type[Readout], ...] = (Sum, Last)
 """The readouts that a model file can hold."""

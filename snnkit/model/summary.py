@@ -26,6 +26,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "cores": fewest_cores(network),
         "cores_method": "lower bound",
         "steps": model.steps,
+        "filters": list(map(str, model.filters)),
         "encoder": _settings(model.encoder),
         "readout": _settings(model.readout),
         "class_names": list(model.class_names),
@@ -54,6 +55,8 @@ def _population(network: Network, population: Population) -> dict[str, Any]:
     }
 
 
-def _settings(record: Record) -> dict[str, Any]:
-    values = {f.name: np.asarray(getattr(record, f.name)).tolist() for f in fields(record)}
-    return {"kind": type(record).__name__, **values}
+def _settings(value: Any) -> Any:
+    if not isinstance(value, Record):
+        return np.asarray(value).tolist()
+    settings = {f.name: _settings(getattr(value, f.name)) for f in fields(value)}
+    return {"kind": type(value).__name__, **settings}

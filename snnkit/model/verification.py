@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.datasets import load_data
 from snnkit.errors import OptionError
 from snnkit.files import PathLike
+from snnkit.filters import Filters
 from snnkit.model.evaluation import Progress
 from snnkit.model.model import Model, as_model
 
@@ -27,34 +28,39 @@ def verify(
     data: Any = None,
     *,
     backend: str = "lava",
+    filters: Filters = (),
     split: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Verification:
-    """Compare every neuron at every step, on `data` or else on `limit` random inputs."""
+    """Compare every neuron at every step, on `data` or else on `limit` random inputs.
+
+    `filters` go in front of the model's own. Every window of a recording is compared.
+    """
     from snnkit.deploy import verification  # numba takes a while to load
 
     model = as_model(model)
     size = min(model.batch_size, _BATCH)
     if data is not None:
-        dataset = load_data(data, split=split, limit=limit, seed=seed, shape=model.encoder.shape)
-        total, inputs = len(dataset), (spikes for spikes, _ in model.encode(dataset, size))
+        dataset = model.open(data, split=split, filters=filters).limit(limit, seed)
+        total = len(dataset)
+        inputs = ((spikes, batch.done) for spikes, batch in model.encode(dataset, size))
     elif split is not None:
         raise OptionError("split needs data to take it from")
+    elif filters:
+        raise OptionError("filters need recordings to act on")
     elif limit is not None and limit < 1:
         raise OptionError(f"limit must be at least 1, got {limit}")
     else:
         total, rng = limit or RANDOM_SAMPLES, np.random.default_rng(seed)
-        counts = (min(size, total - start) for start in range(0, total, size))
-        inputs = (model.encoder.random_spikes(count, rng) for count in counts)
+        spans = ((start, min(start + size, total)) for start in range(0, total, size))
+        inputs = ((model.encoder.random_spikes(stop - start, rng), stop) for start, stop in spans)
 
     def told() -> Iterator[NDArray[Any]]:
-        done = 0
-        for spikes in inputs:
+        for spikes, done in inputs:
             yield spikes
-            done += len(spikes)
             if progress:
                 progress(done, total)
 
-    return verification.verify(model.network, told(), backend)
+    return replace(verification.verify(model.network, told(), backend), samples=total)

@@ -108,7 +108,7 @@ def test_a_newer_version_asks_for_an_upgrade(path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (b'"Sum"', b'"Mask"', "no 'Mask'; upgrade"),
+        (b'"Sum"', b'"Median"', "no 'Median'; upgrade"),
         (b'"offset"', b'"skip"', "Sum has no 'skip'; upgrade"),
         (b'"weight_exp": 0', b'"weight_exp": 99', "weight_exp must be"),
         (b'"steps": 2', b'"steps": 2000000000', "steps must be"),

@@ -1,0 +1,93 @@
+"""From a data set to batches of windows: samples are checked, filtered and cut as they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snnkit.datasets import Dataset
+from snnkit.encoding import Encoder, Framed, Framer, fit_images
+from snnkit.errors import DataError
+from snnkit.events import Recording, as_recording
+from snnkit.filters import Filter, apply
+
+_READ_AT_ONCE = 32
+_HELD_BYTES = 1 << 27
+"""A batch ends early at this much raw input, as its windows keep their recordings in memory."""
+
+
+class Windows(NamedTuple):
+    """`pieces[i]` is of sample `owners[i]`. With them, the first `done` samples are complete."""
+
+    pieces: Any
+    owners: NDArray[np.intp]
+    done: int
+
+
+def is_events(sample: Any) -> bool:
+    """Whether this is one recording, or its bare events."""
+    return isinstance(sample, Recording) or (
+        isinstance(sample, np.ndarray) and sample.dtype.names is not None
+    )
+
+
+def admitted(data: Dataset, stage: Encoder | Framer, filters: Sequence[Filter]) -> Dataset:
+    """`data`, whose samples are checked against `stage` and filtered when they are read."""
+
+    def admit(samples: Any) -> Any:
+        sensor, framed = stage.sensor, isinstance(stage, Framed | Framer)
+        if not is_events(samples[0]):
+            if sensor and not framed:
+                raise DataError("the model takes recordings of events, but these are images")
+            return samples if framed and not sensor else _fitted(samples, stage)
+        if not sensor:
+            raise DataError("the model takes images, but these are recordings of events")
+        return [apply(filters, as_recording(sample, sensor)) for sample in samples]
+
+    return data.mapped(admit)
+
+
+def windows(data: Dataset, stage: Encoder | Framer, size: int) -> Iterator[Windows]:
+    """Cut samples that are `admitted` into batches of at most `size` windows."""
+    if not stage.sensor and not isinstance(stage, Framed | Framer):
+        for start, (samples, _) in zip(range(0, len(data), size), data.batches(size), strict=True):
+            done = start + len(samples)
+            yield Windows(samples, np.arange(start, done), done)
+        return
+    pieces: list[Any] = []
+    owners: list[int] = []
+    held = 0
+    each = (sample for samples, _ in data.batches(_READ_AT_ONCE) for sample in samples)
+    for owner, sample in enumerate(each):
+        for piece in _cut(data, owner, sample, stage):
+            if len(pieces) == size or (held > _HELD_BYTES and owner != owners[-1]):
+                yield Windows(pieces, np.array(owners), owner)
+                pieces, owners, held = [], [], 0
+            if owners[-1:] != [owner]:
+                held += getattr(sample, "events", sample).nbytes
+            pieces.append(piece)
+            owners.append(owner)
+    yield Windows(pieces, np.array(owners), len(data))
+
+
+def _cut(data: Dataset, index: int, sample: Any, stage: Encoder | Framer) -> Iterator[Any]:
+    try:
+        pieces = iter(stage.windows(sample) if is_events(sample) else (sample,))
+        if (first := next(pieces, None)) is None:
+            raise DataError("it is too short for one window")
+        yield first
+        yield from pieces
+    except DataError as error:
+        raise DataError(f"cannot use sample {index} of {data.name}: {error}") from error
+
+
+def _fitted(samples: Any, stage: Encoder | Framer) -> NDArray[np.float32]:
+    try:
+        return fit_images(samples, stage.shape)
+    except DataError as error:
+        if stage.sensor:
+            raise DataError(f"they are neither recordings nor ready frames: {error}") from error
+        raise
