@@ -5,8 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from numbers import Integral
 
+from snnkit.encoding import Encoder, FirstSpikeImage, GradedImage, IntervalImage, PoissonImage
 from snnkit.errors import OptionError
 
+INPUTS: dict[str, type[Encoder]] = {
+    "graded": GradedImage,
+    "poisson": PoissonImage,
+    "isi": IntervalImage,
+    "first-spike": FirstSpikeImage,
+}
+"""The ways to send the input."""
 MAX_STEPS = 1024
 MAX_DTHIR = 64
 _DURATIONS = tuple(1 << power for power in range(9))
@@ -15,7 +23,9 @@ _DURATIONS = tuple(1 << power for power in range(9))
 
 @dataclass(frozen=True)
 class Coding:
-    """`kind` is "graded" or "rate". The other fields concern rate coding alone.
+    """`kind` is "graded" or "rate". `input` is one of `INPUTS`.
+
+    Graded coding takes several steps only to count binary input, and has no `reset` or `dthir`.
 
     `dthir` is the desired threshold to input ratio: the steps between the spikes of a strongly
     driven neuron. With None it is fitted to each channel.
@@ -25,14 +35,21 @@ class Coding:
     steps: int = 1
     reset: str = "soft"
     dthir: float | None = None
+    input: str = "graded"
 
     def __str__(self) -> str:
         steps = f"{self.steps} step{'s' * (self.steps > 1)}"
+        if self.input != "graded":
+            return f"{self.kind} coding of {self.input} input in {steps}"
         return "graded coding" if self.kind == "graded" else f"rate coding in {steps}"
 
 
-def candidates(coding: str, steps: int | None, reset: str, dthir: float | None) -> list[Coding]:
-    """Check the options, and list the codings that they leave open, in order of steps."""
+def candidates(
+    coding: str, steps: int | None, reset: str, dthir: float | None, input: str = "graded"
+) -> list[Coding]:
+    """Check the options, and list the codings that they leave open, each kind by its steps."""
+    if (input := "poisson" if input == "rate" else input) not in INPUTS:
+        raise OptionError(f"input must be one of {', '.join(INPUTS)}, got {input!r}")
     if coding not in ("auto", "rate", "graded"):
         raise OptionError(f"coding must be auto, rate or graded, got {coding!r}")
     if reset not in ("soft", "hard"):
@@ -41,11 +58,15 @@ def candidates(coding: str, steps: int | None, reset: str, dthir: float | None) 
         raise OptionError(f"steps must be a whole number from 1 to {MAX_STEPS}, got {steps!r}")
     if dthir is not None and not 1 / MAX_DTHIR <= dthir <= MAX_DTHIR:
         raise OptionError(f"dthir must be from 1/{MAX_DTHIR} to {MAX_DTHIR}, got {dthir}")
-    needs_rate = steps not in (None, 1) or reset != "soft" or dthir is not None
+    durations = [int(steps)] if steps else _DURATIONS
+    counts = input != "graded"
+    needs_rate = (steps not in (None, 1) and not counts) or reset != "soft" or dthir is not None
+    graded = [Coding("graded", n, input=input) for n in (durations if counts else [1])]
     if coding == "graded":
         if needs_rate:
-            raise OptionError("graded coding takes one step, and has no reset or dthir")
-        return [Coding("graded")]
+            one_step = "" if counts else "takes one step, and "
+            raise OptionError(f"graded coding {one_step}has no reset or dthir")
+        return graded
     ratio = None if dthir is None else float(dthir)
-    rates = [Coding("rate", int(n), reset, ratio) for n in ([steps] if steps else _DURATIONS)]
-    return rates if coding == "rate" or needs_rate else [Coding("graded"), *rates]
+    rates = [Coding("rate", n, reset, ratio, input) for n in durations]
+    return rates if coding == "rate" or needs_rate else [*graded, *rates]

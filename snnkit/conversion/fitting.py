@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from snnkit.conversion import neurons
 from snnkit.conversion.calibration import Calibration
 from snnkit.conversion.coding import Coding
 from snnkit.conversion.dnn import INPUT
+from snnkit.conversion.inputs import as_rates, relayed, spike_encoder
 from snnkit.conversion.lowering import Layer, drives, still_read
 from snnkit.conversion.neurons import Built, Evidence
 from snnkit.conversion.refit import refit
@@ -23,7 +25,7 @@ from snnkit.encoding import GradedImage
 from snnkit.encoding.images import INPUT_PEAK
 from snnkit.engine import Engine
 from snnkit.errors import ConversionError
-from snnkit.model import Model, Sum
+from snnkit.model import Last, Model, Sum
 from snnkit.network import Input, Network, Population
 
 _RECORDED_VALUES = 1 << 24
@@ -38,22 +40,36 @@ _RATE_ROOM = 8
 
 
 @dataclass(frozen=True, eq=False)
+class _Feed:
+    """The input as the first layers get it, behind any relays.
+
+    `encoder` gives their units and steps. `binary`, if there is one, gives their spikes.
+    """
+
+    encoder: GradedImage
+    binary: Callable[[NDArray[np.float32]], NDArray[Any]] | None = None
+
+    def __call__(self, samples: NDArray[np.float32]) -> NDArray[Any]:
+        return (self.binary or self.encoder)(samples)
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
     """A model, and what ties its populations to the layers that they stand for."""
 
     model: Model
-    encoder: GradedImage
+    feed: _Feed
     layers: Sequence[Layer]
     parts: Mapping[str, Built]
     headroom: float
 
     def layer_errors(self, samples: NDArray[np.float32]) -> Iterator[tuple[str, float]]:
         """Yield the name and relative RMS error of each layer that is no part of a max pool."""
-        normalised = torch.from_numpy(self.encoder.normalise(samples))
+        normalised = torch.from_numpy(self.feed.encoder.normalise(samples))
         for layer, drive, _ in drives(self.layers, normalised):
             if not layer.selects:
                 wanted = layer.activate(drive)
-                got = _listen(self.parts, self.encoder(samples), [layer.name])[layer.name]
+                got = _listen(self.parts, self.feed, samples, [layer.name])[layer.name]
                 yield layer.name, float((got - wanted).norm() / wanted.norm().clamp(min=1e-20))
 
 
@@ -67,35 +83,52 @@ def fit(layers: Sequence[Layer], data: Calibration, coding: Coding, headroom: fl
         layers = widened(layers)
     peak = _RATE_INPUT_PEAK if is_rate else INPUT_PEAK * 2 / headroom
     while True:
-        serves = (1 / _RATE_ROOM, _RATE_ROOM) if is_rate else (_FEWEST_LEVELS / peak, _GRADED_ROOM)
-        scale = np.multiply(data.encoder.scale, peak)
-        encoder = replace(data.encoder, steps=coding.steps, scale=scale, serves=serves)
-        parts, largest_sum = _build(layers, data, encoder, coding, headroom, peak)
+        feed = _feed(data, coding, peak)
+        parts, largest_sum = _build(layers, data, feed, coding, headroom, peak)
         if largest_sum <= _MAX_SUM or peak <= _RATE_INPUT_PEAK:
             break
         peak = max(peak / 2 ** math.ceil(math.log2(largest_sum / _MAX_SUM)), _RATE_INPUT_PEAK)
-    readout = Sum(scale=float(parts[layers[-1].name].unit[0]) / coding.steps)
-    return Fit(Model(_network(parts), encoder, readout), encoder, layers, parts, headroom)
+    network, unit = _network(parts), float(parts[layers[-1].name].unit[0])
+    readout = Sum(unit / coding.steps) if is_rate or coding.input == "graded" else Last(unit)
+    if coding.input == "graded":
+        model = Model(network, feed.encoder, readout)
+    else:
+        model = Model(relayed(network, coding), spike_encoder(data, coding), readout)
+    return Fit(model, feed, layers, parts, headroom)
+
+
+def _feed(data: Calibration, coding: Coding, peak: float) -> _Feed:
+    is_rate = coding.kind == "rate"
+    if coding.input == "graded":
+        serves = (1 / _RATE_ROOM, _RATE_ROOM) if is_rate else (_FEWEST_LEVELS / peak, _GRADED_ROOM)
+        scale = np.multiply(data.encoder.scale, peak)
+        return _Feed(replace(data.encoder, steps=coding.steps, scale=scale, serves=serves))
+    if not is_rate:
+        return _Feed(replace(data.encoder, scale=coding.steps))  # the count at the last step
+    coder = spike_encoder(data, coding)
+    return _Feed(replace(data.encoder, steps=coding.steps), lambda x: as_rates(coder(x), coding))
 
 
 def _build(
     layers: Sequence[Layer],
     data: Calibration,
-    encoder: GradedImage,
+    feed: _Feed,
     coding: Coding,
     headroom: float,
     peak: float,
 ) -> tuple[dict[str, Built], float]:
     """Build the populations, for input spikes up to `peak`. Give the largest graded sum too."""
-    is_rate = coding.kind == "rate"
+    is_rate, encoder = coding.kind == "rate", feed.encoder
     unit = 1 / torch.tensor(encoder.scale).repeat_interleave(math.prod(encoder.shape[1:]))
-    parts = {INPUT: Built(Population(INPUT, encoder.shape, Input(graded=True)), (), unit)}
+    parts = {
+        INPUT: Built(Population(INPUT, encoder.shape, Input(graded=not feed.binary)), (), unit)
+    }
     # A bias fitted to the data would swamp fainter input. Graded coding needs none, and is made
     # exact at the quietest input, so that its error shrinks with the signal.
-    quiet = replace(encoder, mean=0, std=1)(data.quiet)
-    spikes = encoder(data.fitted) if is_rate else quiet
-    heard = {INPUT: torch.tensor(spikes[:, 0]).flatten(1) * unit}
-    binary = _binary_layers(layers) if is_rate else set()
+    samples = data.fitted if is_rate else data.quiet
+    feed = feed if is_rate else _Feed(replace(encoder, mean=0, std=1))
+    heard = {INPUT: _mean_input(feed, samples) * unit}
+    binary = _binary_layers(layers, steady_input=not feed.binary) if is_rate else set()
     largest_spike, largest_sum = peak * (4 if is_rate else headroom), 0.0
 
     normalised = torch.from_numpy(encoder.normalise(data.fitted))
@@ -105,7 +138,7 @@ def _build(
         is_output = layer is layers[-1]
         heard = still_read(heard, layers[index:])
         if not layer.selects:
-            heard |= _listen(parts, spikes, set(layer.sources) - set(heard))
+            heard |= _listen(parts, feed, samples, set(layer.sources) - set(heard))
             layer = refit(layer, heard, drive) if is_rate else layer
         evidence = Evidence(parts, drive, heard, {} if is_rate else seen)
         if layer.name in binary:
@@ -118,12 +151,12 @@ def _build(
     return parts, largest_sum
 
 
-def _binary_layers(layers: Sequence[Layer]) -> set[str]:
+def _binary_layers(layers: Sequence[Layer], *, steady_input: bool) -> set[str]:
     """Under rate coding, every rectified layer but those inside a max pool of steady input.
 
     There the maximum can be taken exactly, on currents, before anything has fired.
     """
-    steady, binary = {INPUT}, set()
+    steady, binary = {INPUT} if steady_input else set(), set()
     for layer in layers:
         is_steady = steady.issuperset(layer.sources)
         pooled = all(other.selects for other in layers if layer.name in other.sources)
@@ -139,18 +172,28 @@ def _network(parts: Mapping[str, Built]) -> Network:
     return Network([part.population for part in parts.values()], connections)
 
 
+def _mean_input(feed: _Feed, samples: NDArray[np.float32]) -> Tensor:
+    """The input's mean spike over the steps, `[samples, size]`."""
+    if not feed.binary:
+        return torch.tensor(feed(samples)[:, 0]).flatten(1)
+    batches = np.array_split(samples, -(-samples.size * feed.encoder.steps // _RECORDED_VALUES))
+    means = [feed(batch).mean(axis=1, dtype=np.float32) for batch in batches]
+    return torch.from_numpy(np.concatenate(means)).flatten(1)
+
+
 def _listen(
-    parts: Mapping[str, Built], spikes: NDArray[np.int32], names: Collection[str]
+    parts: Mapping[str, Built], feed: _Feed, samples: NDArray[np.float32], names: Collection[str]
 ) -> dict[str, Tensor]:
     """Run the network so far, and decode the named populations to `[samples, size]`."""
     if not names:
         return {}
-    engine = Engine(_network(parts))
-    heard = {name: torch.empty(len(spikes), len(parts[name].unit)) for name in names}
-    per_sample = spikes.shape[1] * sum(values.shape[1] for values in heard.values())
-    batch = max(1, _RECORDED_VALUES // per_sample)
-    for start in range(0, len(spikes), batch):
-        for name, sent in engine.run(spikes[start : start + batch], record=names).spikes.items():
+    engine, steps = Engine(_network(parts)), feed.encoder.steps
+    heard = {name: torch.empty(len(samples), len(parts[name].unit)) for name in names}
+    per_step = sum(values.shape[1] for values in heard.values())
+    batch = max(1, _RECORDED_VALUES // (steps * (per_step + samples[0].size * bool(feed.binary))))
+    for start in range(0, len(samples), batch):
+        run = engine.run(feed(samples[start : start + batch]), record=names)
+        for name, sent in run.spikes.items():
             total = sent.sum(axis=1, dtype=np.float32).reshape(len(sent), -1)
             heard[name][start : start + batch] = torch.from_numpy(total)
-    return {name: heard[name].mul_(parts[name].unit / spikes.shape[1]) for name in names}
+    return {name: heard[name].mul_(parts[name].unit / steps) for name in names}

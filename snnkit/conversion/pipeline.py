@@ -11,6 +11,7 @@ from typing import Any
 
 from snnkit.conversion.calibration import MIN_SAMPLES, Calibration, calibrate, open_inputs
 from snnkit.conversion.coding import Coding, candidates
+from snnkit.conversion.inputs import on_intensities
 from snnkit.conversion.lowering import lower
 from snnkit.conversion.trials import Bench, Trial
 from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
@@ -22,6 +23,7 @@ def convert(
     calibration: Any,
     *,
     coding: str = "auto",
+    input: str = "graded",
     steps: int | None = None,
     reset: str = "soft",
     dthir: float | None = None,
@@ -39,10 +41,11 @@ def convert(
     "graded", or "auto": whichever takes the fewest operations and loses at most `tolerance` points
     of accuracy. Without labels, twice `tolerance` is the percentage of decisions that may change.
     `steps`, `reset` and `dthir` set up rate coding. The DNN sees `(x - mean) / std`.
+    `input` is "graded", or a code of binary spikes: "poisson", "isi" or "first-spike".
 
     The model's `provenance` compares it with the DNN on held-out samples.
     """
-    codings = candidates(coding, steps, reset, dthir)
+    codings = candidates(coding, steps, reset, dthir, input)
     if not 0 <= tolerance <= 100:
         raise OptionError(f"tolerance must be from 0 to 100 points, got {tolerance}")
     graph, dataset = open_inputs(dnn, calibration, split=split, limit=limit, seed=seed)
@@ -54,6 +57,9 @@ def convert(
             f"choosing a coding needs at least {MIN_SAMPLES} samples, got {len(dataset)}; "
             "give more, or name a coding"
         )
+    if input != "graded":
+        graph, data = on_intensities(graph, data)
+        layers = lower(graph)
     bench = Bench(graph, layers, data)
 
     def passes(trial: Trial) -> bool:
@@ -61,10 +67,11 @@ def convert(
 
     trials: list[Trial] = []
     for candidate in codings:
-        # Rate coding only adds noise to graded coding, so it has to win on operations.
-        rivals = [t.operations for t in trials if passes(t) or t.coding.kind == "graded"]
+        rivals = [t.operations for t in trials if passes(t)]
+        if candidate.kind == "rate":  # it only adds noise to graded coding, so must win on cost
+            rivals += [t.operations for t in trials if t.coding.kind == "graded"][-1:]
         if rivals and _fewest_operations(candidate, trials) >= min(rivals):
-            break
+            continue
         if progress:
             progress(description=f"Trying {candidate}")
         trials.append(bench.attempt(candidate))
@@ -79,6 +86,7 @@ def convert(
     if best.coding.kind == "rate":
         facts |= {"reset": reset, "dthir": best.coding.dthir}
     facts |= {
+        "input": best.coding.input,
         "dnn": Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__,
         "fitted_samples": len(data.fitted),
         "held_out_samples": len(data.held_out),
@@ -93,7 +101,7 @@ def _fewest_operations(coding: Coding, trials: Sequence[Trial]) -> float:
     """What `coding` will cost at least, to judge by the trials so far, which had fewer steps."""
     last = trials[-1]
     # The input is sent at every step, and more steps bring no fewer spikes after it.
-    later = (last.operations - last.input_operations) * (last.coding.kind == "rate")
+    later = (last.operations - last.input_operations) * (last.coding.kind == coding.kind)
     return last.input_operations / last.coding.steps * coding.steps + later
 
 
