@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.encoding.counting import MAX_WINDOW_US, EventGrid, sides, whole
 from snnkit.encoding.base import Framer
+from snnkit.encoding.counting import MAX_WINDOW_US, EventGrid, sides, whole
 from snnkit.encoding.pieces import Piece, by_count, by_time, on_sensor
 from snnkit.errors import DataError, OptionError
 from snnkit.events import Recording, Size

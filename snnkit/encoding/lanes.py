@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from snnkit.encoding.counting import sides, whole
 from snnkit.encoding.base import Framer
+from snnkit.encoding.counting import sides, whole
 from snnkit.encoding.images import fit_images
 from snnkit.events import Size
 

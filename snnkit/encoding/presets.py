@@ -56,11 +56,13 @@ def parse(spec: str, size: Size | None = None) -> Encoder | Framer:
     `size` is the data's sensor, for a SPEC that gives none. The N-CARS presets keep their own,
     so that they refuse a larger sensor and do not take its corner.
     """
-    name = spec.partition(":")[0].strip().casefold()
+    name, _, settings = "".join(spec.casefold().split()).partition(":")
     known: dict[str, Any] = {}
     if preset := PRESETS.get(name):
         known = {f.name: getattr(preset, f.name) for f in specs.keys(preset).values()}
         known.pop("shape", None)
+        if "events=" in settings:  # takes the place of the preset's window
+            known.pop("window_us", None)
     if size is not None and not known.get("crop") and name != "det":
         known["size"] = size
     table = KINDS | {name: type(preset) for name, preset in PRESETS.items()}
