@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from snnkit.events import Events, Size
+from snnkit.errors import DataError
+from snnkit.events import MAX_TIME_US, Events, Size
 
 BLOCK_EVENTS = 1 << 19
 """How many events a reader decodes at a time."""
+MAX_DAYS = 30
+"""A longer recording has a damaged time in it, or the wrong unit."""
 
 Span = tuple[int, int]
 
@@ -34,3 +37,13 @@ class Contents(NamedTuple):
     span: Span | None = None
     from_camera: bool = False
     """The format is written as events arrive, so its times cannot go far backwards."""
+
+
+def check_span(start_us: int, stop_us: int) -> None:
+    if not -MAX_TIME_US <= start_us <= stop_us <= MAX_TIME_US:
+        raise DataError(f"{start_us} to {stop_us} us is not a span of time")
+    if (days := (stop_us - start_us) / 86_400e6) > MAX_DAYS:
+        raise DataError(
+            f"it lasts {days:.0f} days, and the limit is {MAX_DAYS}: "
+            "a time is damaged, or the unit is wrong"
+        )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from snnkit.datasets.formats.columns import column_names
-from snnkit.datasets.formats.contents import BLOCK_EVENTS, Contents, Source, Span
+from snnkit.datasets.formats.contents import BLOCK_EVENTS, Contents, Source, Span, check_span
 from snnkit.datasets.formats.registry import reader_of
 from snnkit.datasets.rows import reading
 from snnkit.engine.jit import kernel
@@ -20,8 +20,6 @@ from snnkit.errors import DataError, OptionError
 from snnkit.events import EVENT, MAX_TIME_US, TIME_UNITS_US, Events, Recording, Size, check_size
 from snnkit.files import PathLike
 
-MAX_DAYS = 30
-"""A longer recording has a damaged time in it, or the wrong unit."""
 MAX_STEP_BACK_US = 1_000_000
 """A camera's events come slightly out of order. Beyond this, its clock was reset."""
 HELD_EVENTS = 1 << 17
@@ -144,7 +142,7 @@ class _Survey:
         # The largest x and y, the first and last time, and the largest step back.
         self._seen = np.array([0, 0, MAX_TIME_US, -MAX_TIME_US, 0])
         if contents.span:
-            _check_span(*contents.span)
+            check_span(*contents.span)
 
     def __iter__(self) -> Iterator[Events]:
         for block in self._contents.blocks:
@@ -179,17 +177,7 @@ class _Survey:
         start_us, stop_us = self.span
         if first < start_us or last >= stop_us:
             raise DataError(f"it has events outside its stated span, {start_us} to {stop_us} us")
-        _check_span(start_us, stop_us)
-
-
-def _check_span(start_us: int, stop_us: int) -> None:
-    if not -MAX_TIME_US <= start_us <= stop_us <= MAX_TIME_US:
-        raise DataError(f"{start_us} to {stop_us} us is not a span of time")
-    if (days := (stop_us - start_us) / 86_400e6) > MAX_DAYS:
-        raise DataError(
-            f"it lasts {days:.0f} days, and the limit is {MAX_DAYS}: "
-            "a time is damaged, or the unit is wrong"
-        )
+        check_span(start_us, stop_us)
 
 
 @kernel

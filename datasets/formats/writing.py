@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from snnkit.datasets.formats.contents import check_span
 from snnkit.datasets.formats.registry import WRITERS
 from snnkit.errors import DataError, OutputError
 from snnkit.events import Events, Recording
@@ -32,11 +33,15 @@ def write_recording(path: PathLike, recording: Recording | Events | Iterable[Rec
 
 
 def _checked(chunks: Iterable[Recording]) -> Iterator[Recording]:
-    last = None
+    """Let through only what will read back."""
+    last, start_us = None, 0
     for chunk in chunks:
-        if last is not None and (chunk.size != last.size or chunk.start_us < last.stop_us):
+        if last is None:
+            start_us = chunk.start_us
+        elif chunk.size != last.size or chunk.start_us < last.stop_us:
             raise DataError("chunks must have one sensor size, and follow each other in time")
         last = Recording.of(chunk.events, chunk.size, chunk.start_us, chunk.stop_us)
+        check_span(start_us, last.stop_us)
         yield last
     if last is None:
         raise DataError("there are no chunks to write")
