@@ -2,5 +2,6 @@
 
 from snnkit.datasets.dataset import Dataset
 from snnkit.datasets.loading import load_data
+from snnkit.datasets.published import DET, NCARS, NMNIST, DVSGesture, RecordingFolder
 
-__all__ = ["Dataset", "load_data"]
+__all__ = ["DET", "NCARS", "NMNIST", "DVSGesture", "Dataset", "RecordingFolder", "load_data"]

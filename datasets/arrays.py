@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.datasets.dataset import Dataset, Indices
+from snnkit.datasets.dataset import Dataset, each
 from snnkit.errors import DataError
 
 
@@ -31,6 +32,11 @@ def from_memory(data: Any, shape: tuple[int, ...] | None = None) -> Dataset:
     raise DataError(
         f"data must be a path, an array, (x, y), a data set or a loader, got {type(data).__name__}"
     )
+
+
+def from_samples(items: Any, labels: NDArray[np.int64] | None) -> Dataset:
+    """Take a sequence of arrays, or of `(array, label)`, whose labels are already known."""
+    return Dataset(len(items), each(partial(_read_item, items), range(len(items)), _joined), labels)
 
 
 def as_labels(y: Any) -> NDArray[np.int64]:
@@ -57,13 +63,14 @@ def _from_arrays(x: Any, y: Any) -> Dataset:
 
 
 def _from_sequence(items: Any) -> Dataset:
-    def read(indices: Indices) -> NDArray[Any]:
-        return _joined(_array(_pair(items[int(index)])[0])[None] for index in indices)
-
     if not len(items) or _pair(items[0])[1] is None:
-        return Dataset(len(items), read)
+        return from_samples(items, None)
     labels = _joined(_array(_pair(items[index])[1])[None] for index in range(len(items)))
-    return Dataset(len(items), read, as_labels(labels))
+    return from_samples(items, as_labels(labels))
+
+
+def _read_item(items: Any, index: int) -> NDArray[Any]:
+    return _array(_pair(items[index])[0])[None]
 
 
 def _from_batches(loader: Iterable[Any]) -> Dataset:

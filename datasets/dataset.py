@@ -4,30 +4,75 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from snnkit.errors import DataError, OptionError
+from snnkit.events import Size
 
 Indices = NDArray[np.intp]
+
+
+def each(
+    read: Callable[[Any], Any], items: Sequence[Any], join: Callable[[list[Any]], Any] = list
+) -> Callable[[Indices], Any]:
+    """A `Dataset.read` that reads `items` one by one. It can be pickled if its arguments can."""
+    return partial(_read_each, read, items, join)
+
+
+@dataclass(frozen=True, eq=False)
+class Masks:
+    """Labels too large to hold: it is indexed as an array is, and reads the files asked for."""
+
+    files: Sequence[Path]
+    mask_shape: tuple[int, int]
+    read: Callable[[Path], NDArray[np.bool_]]
+    ndim = 3
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self), *self.mask_shape
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: Any) -> NDArray[np.bool_]:
+        chosen = np.arange(len(self))[index]
+        masks = [self.read(self.files[place]) for place in chosen.flat]
+        return np.array(masks, np.bool_).reshape(*chosen.shape, *self.mask_shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
+
+    def take(self, indices: Indices, axis: int = 0) -> Masks:
+        """Choose masks without reading them."""
+        return replace(self, files=[self.files[index] for index in indices])
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """`size` samples, of which `read(indices)` gives a batch. It also serves as a torch data set.
 
+    A batch is an array, or for events a list of `Recording`, from a sensor of `sensor_size`.
     `labels` is None for unlabelled data. `class_names`, if there are any, is what they index.
-    `name` is what errors call the data.
+    `name` is what errors call the data, and `title` what it was recognised as. `notes` say what
+    rules were applied in reading it.
     """
 
     size: int
     read: Callable[[Indices], Any]
-    labels: NDArray[Any] | None = None
+    labels: NDArray[Any] | Masks | None = None
     class_names: tuple[str, ...] = ()
     name: str = "the data"
+    title: str = "arrays"
+    split: str | None = None
+    sensor_size: Size | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.labels is not None and len(self.labels) != self.size:
@@ -37,8 +82,12 @@ class Dataset:
         return self.size
 
     def __getitem__(self, index: int) -> Any:
-        sample = self.read(np.array([range(self.size)[index]]))[0]
+        sample = self.sample(index)
         return sample if self.labels is None else (sample, self.labels[index])
+
+    def sample(self, index: int) -> Any:
+        """Read one sample, without its label."""
+        return self.read(np.array([range(self.size)[index]]))[0]
 
     def samples(self) -> Any:
         """Read all the samples, as one batch."""
@@ -52,20 +101,13 @@ class Dataset:
 
     def subset(self, indices: ArrayLike) -> Dataset:
         chosen = np.asarray(indices, np.intp)
-        labels = None if self.labels is None else self.labels[chosen]
-        return replace(self, size=len(chosen), read=lambda i: self.read(chosen[i]), labels=labels)
+        labels = None if self.labels is None else self.labels.take(chosen, axis=0)
+        read = partial(_read_chosen, self.read, chosen)
+        return replace(self, size=len(chosen), read=read, labels=labels)
 
     def mapped(self, function: Callable[[Any], Any]) -> Dataset:
         """Pass each batch through `function`. If it refuses one, the error names the data."""
-
-        def read(indices: Indices) -> Any:
-            samples = self.read(indices)
-            try:
-                return function(samples)
-            except DataError as error:
-                raise DataError(f"cannot use {self.name}: {error}") from error
-
-        return replace(self, read=read)
+        return replace(self, read=partial(_read_mapped, self, function))
 
     def limit(self, count: int | None, seed: int = 0) -> Dataset:
         """Draw at most `count` samples, each class in proportion, and keep their order."""
@@ -91,6 +133,8 @@ class Dataset:
         """
         if self.labels is None:
             return self
+        if isinstance(self.labels, Masks):
+            raise DataError(f"{self.name} is labelled with masks, but the model gives classes")
         if not self.class_names:
             if (top := self.labels.max(initial=0)) >= count:
                 raise DataError(f"the data has label {top}, but the model has {count} classes")
@@ -99,6 +143,27 @@ class Dataset:
         if not names and len(numbers) == count:
             names = [self.class_names[index] for index in np.argsort(numbers)]
         return replace(self, labels=np.array(numbers)[self.labels], class_names=tuple(names))
+
+
+def _read_each(
+    read: Callable[[Any], Any],
+    items: Sequence[Any],
+    join: Callable[[list[Any]], Any],
+    indices: Indices,
+) -> Any:
+    return join([read(items[index]) for index in indices])
+
+
+def _read_chosen(read: Callable[[Indices], Any], chosen: Indices, indices: Indices) -> Any:
+    return read(chosen[indices])
+
+
+def _read_mapped(dataset: Dataset, function: Callable[[Any], Any], indices: Indices) -> Any:
+    samples = dataset.read(indices)
+    try:
+        return function(samples)
+    except DataError as error:
+        raise DataError(f"cannot use {dataset.name}: {error}") from error
 
 
 def _class_numbers(found: Sequence[str], count: int, names: Sequence[str]) -> list[int]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from snnkit.datasets.dataset import Dataset, Indices
+from snnkit.datasets.dataset import Dataset, each
 from snnkit.datasets.folders import find_samples
 from snnkit.datasets.layout import Request
 from snnkit.datasets.rows import reading
@@ -30,15 +32,16 @@ _SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suf
 
 def read_image_folders(path: Path, request: Request) -> Dataset | None:
     """Find the images. With no model to fit them to, all are fitted to the first."""
-    files, labels, class_names = find_samples(path, request, _SUFFIXES)
+    files, labels, class_names, split = find_samples(path, request, is_image)
     if not files:
         return None
     shape = request.shape or read_image(files[0]).shape
+    read = each(partial(read_image, shape=shape), files, np.stack)
+    return Dataset(len(files), read, labels, class_names, title="images", split=split)
 
-    def read(indices: Indices) -> NDArray[np.float32]:
-        return np.stack([read_image(files[index], shape) for index in indices])
 
-    return Dataset(len(files), read, labels, class_names)
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
 
 
 def read_image(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.float32]:
@@ -47,11 +50,26 @@ def read_image(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.f
     Grey is repeated for three channels, and colour becomes its luma for one. As in torchvision,
     alpha is dropped unless there are four. An image of another size is refused.
     """
+    with _opened(path) as image:
+        channels, arrange = _fit(image, shape)
+        return arrange(_pixels(image, channels))
+
+
+def read_mask(path: Path) -> NDArray[np.bool_]:
+    """Where an image is not black, `[height, width]`. A value of 1 in any colour counts."""
+    with _opened(path) as image:
+        if Image.getmodebase(image.mode) == "L" and image.mode not in ("LA", "P"):
+            return np.asarray(image) > 0
+        colours = np.asarray(image.convert("RGBA"))
+        return np.asarray((colours[..., 0] | colours[..., 1] | colours[..., 2]) > 0)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     with reading(path):
         try:
             with Image.open(path, formats=list(_FORMATS)) as image:
-                channels, arrange = _fit(image, shape)
-                return arrange(_pixels(image, channels))
+                yield image
         except Image.DecompressionBombError as error:
             raise DataError(str(error)) from error
 

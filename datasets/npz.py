@@ -24,12 +24,20 @@ def read_npy(path: Path, request: Request) -> Dataset | None:
     """Read one array of unlabelled samples."""
     if path.suffix.lower() != ".npy" or not path.is_file():
         return None
+    if request.time_unit or request.columns or holds_events(path):
+        return None
 
     def opener(files: ExitStack) -> Opened:
         return _past_header(files.enter_context(path.open("rb")), path.stat().st_size)
 
     samples = Rows(path, request.pick(path, {None: opener}))
     return Dataset(len(samples), samples)
+
+
+def holds_events(path: Path) -> bool:
+    """Whether an `.npy` has named fields, as events have and samples do not."""
+    with reading(path), path.open("rb") as file:
+        return bool(_past_header(file, 0).dtype.names)
 
 
 def read_npz(path: Path, request: Request) -> Dataset | None:
