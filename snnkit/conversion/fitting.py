@@ -119,10 +119,10 @@ def _build(
 ) -> tuple[dict[str, Built], float]:
     """Build the populations, for input spikes up to `peak`. Give the largest graded sum too."""
     is_rate, encoder = coding.kind == "rate", feed.encoder
-    unit = 1 / torch.tensor(encoder.scale).repeat_interleave(math.prod(encoder.shape[1:]))
-    parts = {
-        INPUT: Built(Population(INPUT, encoder.shape, Input(graded=not feed.binary)), (), unit)
-    }
+    scales = torch.tensor(encoder.scale).expand(encoder.shape[0])
+    unit = 1 / scales.repeat_interleave(math.prod(encoder.shape[1:]))
+    source = Population(INPUT, encoder.shape, Input(graded=not feed.binary))
+    parts = {INPUT: Built(source, (), unit)}
     # A bias fitted to the data would swamp fainter input. Graded coding needs none, and is made
     # exact at the quietest input, so that its error shrinks with the signal.
     samples = data.fitted if is_rate else data.quiet

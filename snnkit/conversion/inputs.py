@@ -13,7 +13,7 @@ from snnkit.conversion.calibration import Calibration
 from snnkit.conversion.coding import INPUTS, Coding
 from snnkit.conversion.dnn import INPUT, Affine, Dnn, Node
 from snnkit.encoding import GradedImage, PoissonImage, SpikeImage
-from snnkit.network import LIF, Input, Network, Population, Sigma, Sparse, limits
+from snnkit.network import LIF, Input, Network, Neuron, Population, Sigma, Sparse, limits
 
 _RESCALED = "input range"
 _SERVES = (1 / 8, 4)
@@ -60,12 +60,13 @@ def relayed(network: Network, coding: Coding) -> Network:
     A latch fires from its first input on, so an early spike becomes a high rate. A counter sends
     the number of spikes so far, which at the last step is the graded input.
     """
-    shape, relays = network.input_shape, []
+    shape = network.input_shape
+    relays: list[tuple[str, Neuron, int]] = []
     if coding.input == "first-spike":
         # The current keeps the spike, and decays too slowly to fall to the threshold in any run.
-        relays.append(("input latch", LIF(1, du=0, dv=limits.DECAY.high), 16))
+        relays.append(("input latch", LIF(1, du=0, dv=limits.DECAY.high), 255))
     if coding.kind == "graded":
-        relays.append(("input count", Sigma(), 1))  # type: ignore[arg-type]
+        relays.append(("input count", Sigma(), 1))
     populations, wires = [Population(INPUT, shape, Input())], []
     each = np.arange(math.prod(shape))
     for name, neuron, weight in relays:

@@ -116,11 +116,14 @@ def _failure(bench: Bench, best: Trial, tolerance: float, data: Calibration) -> 
     if result.accuracy is not None:
         goal = f"a loss of at most {tolerance:g} points"
         seen = f"scores {result.accuracy:.2%} to the DNN's {result.dnn_accuracy:.2%}"
-    layer, error = bench.first_divergence(best)
     advice = f"leave out the outlier ({data.outlier})" if data.outlier else "give more data"
+    if best.coding.kind == "graded" and best.coding.input != "graded":
+        cause, advice = "its input's spikes are too coarse", f"give more steps, {advice}"
+    else:
+        layer, error = bench.first_divergence(best)
+        cause = f"first diverges at layer {layer!r} ({error:.1%} error)"
     return (
         f"no coding is sure of {goal}: the best, {best.coding}, {seen} on {len(data.held_out)} "
-        f"held-out samples with an output error of {result.output_error:.1%}, and first diverges "
-        f"at layer {layer!r} ({error:.1%} error); {advice}, raise the tolerance, or build it "
-        f"anyway with --coding {best.coding.kind}"
+        f"held-out samples with an output error of {result.output_error:.1%}, and {cause}; "
+        f"{advice}, raise the tolerance, or build it anyway with --coding {best.coding.kind}"
     )

@@ -1,4 +1,5 @@
 import hashlib
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -41,10 +42,10 @@ def poisson(image):
 def intervals(image):
     spikes = np.zeros((STEPS, image.size), bool)
     for pixel, value in enumerate(intensities(image)):
-        time = 1 / value / 2 if value else STEPS + 1
+        time = Fraction(1, 2) / value if value else STEPS + 1
         while time <= STEPS:
-            spikes[-(-time // 1) - 1, pixel] = True
-            time += 1 / value
+            spikes[math.ceil(time) - 1, pixel] = True
+            time += 1 / Fraction(value)
     return spikes
 
 
