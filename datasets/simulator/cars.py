@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from snnkit.datasets.ncars import DURATION_US, SIZE
 from snnkit.datasets.simulator.camera import Camera
 from snnkit.datasets.simulator.drawing import Shapes, box, paint, placed, together
 from snnkit.datasets.simulator.seeds import stream
 from snnkit.events import Recording
 
-SIZE = (120, 100)
-DURATION_US = 100_000
 FRAME_US = 10_000
 
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.datasets.gesture import SIZE
 from snnkit.datasets.simulator.camera import Camera
 from snnkit.datasets.simulator.drawing import Shapes, paint, placed, stroke
 from snnkit.datasets.simulator.seeds import stream
 from snnkit.events import Recording
 
-SIZE = (128, 128)
 DURATION_US = 1_500_000
 FRAME_US = 12_500
 LIGHTS = {

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from snnkit.datasets.det import SIZE
 from snnkit.datasets.simulator.camera import Camera, Levels
 from snnkit.datasets.simulator.cars import vehicle
 from snnkit.datasets.simulator.drawing import Shapes, box, paint, paint_band, placed, together
 from snnkit.datasets.simulator.seeds import stream
 from snnkit.events import Recording
 
-SIZE = WIDTH, HEIGHT = 1280, 800
+WIDTH, HEIGHT = SIZE
 DURATION_US = 30_000
 FRAME_US = 10_000
 LABEL_WIDTH = 20
