@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -66,7 +65,7 @@ class Filter(Record, ABC):
                 continue
             low, high = bounds[field.name]
             spelt = format_time if field.name.endswith("_us") else str
-            if not (whole := isinstance(value, Integral)) or not low <= value <= high:
+            if not (whole := isinstance(value, int | np.integer)) or not low <= value <= high:
                 raise OptionError(
                     f"filter {self.name}: {key} must be from {spelt(low)} to {spelt(high)}, got "
                     + (spelt(int(value)) if whole else f"{value!r}, which is not an integer")
@@ -113,16 +112,17 @@ class State(ABC):
 
 
 class PixelMap:
-    """A value for each pixel, with a margin all round, that grows as events reach further."""
+    """A value for each pixel, that grows as events reach further. It has `spare` more rows and
+    columns than the sensor, for a kernel that reaches past its edges."""
 
-    def __init__(self, blank: int, dtype: DTypeLike = np.int64, margin: int = 0) -> None:
-        self._blank, self._margin = blank, margin
+    def __init__(self, blank: int, dtype: DTypeLike = np.int64, spare: int = 0) -> None:
+        self._blank, self._spare = blank, spare
         self._values: NDArray[Any] = np.empty((0, 0), dtype)
 
     def covering(self, size: Size) -> NDArray[Any]:
-        """The values, as `[y + margin, x + margin]`, for a sensor of at least `size`."""
+        """The values, by row and column, for a sensor of at least `size`."""
         old = self._values
-        rows, columns = size[1] + 2 * self._margin, size[0] + 2 * self._margin
+        rows, columns = size[1] + self._spare, size[0] + self._spare
         if rows > old.shape[0] or columns > old.shape[1]:
             shape = max(rows, old.shape[0]), max(columns, old.shape[1])
             self._values = np.full(shape, self._blank, old.dtype)

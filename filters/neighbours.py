@@ -6,12 +6,11 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.engine.jit import kernel
+from snnkit.engine.jit import inlined, kernel
 from snnkit.events import Events, Size
 from snnkit.filters.base import MAX_PERIOD_US, CausalFilter, PixelMap, State
 from snnkit.filters.selection import Keep, parts
@@ -57,11 +56,11 @@ class SpatioTemporalCorrelation(CausalFilter):
 
 
 class _Neighbourhood(State):
-    """Each pixel's last time, in 32 bits from a moving origin, so that the map stays in cache."""
+    """A time for each pixel, in 32 bits from a moving origin, so that the map stays in cache."""
 
     def __init__(self, radius: int, window_us: int, needed: int) -> None:
         self._settings = radius, window_us, needed
-        self._times = PixelMap(_LONG_AGO, np.int32, margin=radius + OVERREAD)
+        self._times = PixelMap(_LONG_AGO, np.int32, spare=2 * radius + OVERREAD)
         self._origin_us: int | None = None
 
     def _advance(self, events: Events, size: Size, keep: Keep) -> None:
@@ -90,36 +89,79 @@ class _Neighbourhood(State):
         radius, window_us, needed = self._settings
         if self._origin_us is None:
             self._origin_us = int(events["t"][0])
-        self._origin_us = _kernel_for(radius)(
-            events, self._times.covering(size), self._origin_us, window_us, needed, keep
+        times = self._times.covering(size)
+        run = _spread_to_eight if radius == needed == 1 else _counter_for(radius)
+        self._origin_us = run(
+            events, times.ravel(), times.shape[1], self._origin_us, window_us, needed, keep
         )
 
 
+@kernel
+def _spread_to_eight(
+    events: Events,
+    times: NDArray[np.int32],
+    width: int,
+    origin_us: int,
+    window_us: int,
+    _needed: int,
+    keep: Keep,
+) -> int:
+    """The commonest setting. Writing to the neighbours is quicker than reading them."""
+    one, row = np.uint64(1), np.uint64(width)
+    for i in range(len(events)):
+        event = events[i]
+        now = event["t"] - origin_us
+        if now > _LATEST:
+            _move_origin(times, now)
+            origin_us, now = event["t"], 0
+        pixel = _pixel(event, width, 1)
+        above, below = pixel - row, pixel + row
+        keep[i] = times[pixel] >= now - window_us
+        times[above - one] = times[above] = times[above + one] = now
+        times[pixel - one] = times[pixel + one] = now
+        times[below - one] = times[below] = times[below + one] = now
+    return origin_us
+
+
 @cache
-def _kernel_for(radius: int) -> Callable[..., int]:
+def _counter_for(radius: int) -> Callable[..., int]:
     """A kernel for each radius, so that its square is read with no loop."""
-    margin = radius + OVERREAD
 
     def correlate(
-        events: Events, times: NDArray[Any], origin_us: int, window_us: int, needed: int, keep: Keep
+        events: Events,
+        times: NDArray[np.int32],
+        width: int,
+        origin_us: int,
+        window_us: int,
+        needed: int,
+        keep: Keep,
     ) -> int:
+        # Working pixels out three events early lets the reads start sooner on a large sensor.
+        last = len(events) - 1
+        first = _pixel(events[0], width, radius)
+        second = _pixel(events[min(1, last)], width, radius)
+        third = _pixel(events[min(2, last)], width, radius)
         for i in range(len(events)):
-            event = events[i]
-            now = event["t"] - origin_us
+            pixel, first, second = first, second, third
+            third = _pixel(events[np.uint64(min(i + 3, last))], width, radius)
+            now = events[i]["t"] - origin_us
             if now > _LATEST:
                 _move_origin(times, now)
-                origin_us, now = event["t"], 0
-            y, x = np.uint64(event["y"] + margin), np.uint64(event["x"] + margin)
-            keep[i] = count_around(times, y, x, radius, now - window_us) >= needed
-            times[y, x] = now
+                origin_us, now = events[i]["t"], 0
+            keep[i] = count_around(times, pixel, width, radius, now - window_us) >= needed
+            times[pixel] = now
         return origin_us
 
     correlate.__qualname__ = f"correlate_{radius}"  # which names its file in the cache
     return kernel(correlate)
 
 
-@kernel
-def _move_origin(times: NDArray[Any], by_us: int) -> None:
-    for row in times:
-        for x in range(len(row)):
-            row[x] = max(row[x] - by_us, _LONG_AGO)
+@inlined
+def _pixel(event: np.void, width: int, margin: int) -> np.uint64:
+    return np.uint64((event["y"] + margin) * width + event["x"] + margin)
+
+
+@inlined
+def _move_origin(times: NDArray[np.int32], by_us: int) -> None:
+    for i in range(len(times)):
+        times[i] = max(times[i] - by_us, _LONG_AGO)

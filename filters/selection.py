@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.engine.jit import kernel
+from snnkit.engine.simd import SCAN, lowest_bit, nonzero_bits
 from snnkit.events import EVENT, MAX_SIDE, MAX_TIME_US, Events, Recording, Size, as_events
 from snnkit.parallel import thread_count, thread_map
 
@@ -59,10 +60,10 @@ def parts(count: int) -> list[slice]:
 
 def _compacted(events: Events, keep: Keep) -> Events:
     cuts = parts(len(events))
-    starts = [0, *accumulate(np.count_nonzero(keep[part]) for part in cuts)]
-    kept = np.empty(starts[-1], EVENT)
+    starts = [0, *accumulate(int(np.count_nonzero(keep[part])) for part in cuts)]
+    kept, flags = np.empty(starts[-1], EVENT), keep.view(np.uint8)
     thread_map(
-        lambda i: _compact(events[cuts[i]], keep[cuts[i]], kept[starts[i] : starts[i + 1]]),
+        lambda i: _compact(events[cuts[i]], flags[cuts[i]], kept[starts[i] : starts[i + 1]]),
         range(len(cuts)),
     )
     return kept
@@ -84,10 +85,16 @@ def _survey(events: Events) -> tuple[int, int, bool]:
 
 
 @kernel
-def _compact(events: Events, keep: Keep, kept: Events) -> None:
-    # Each event is copied, and overwritten if it is not wanted: a branch would be mispredicted.
-    source = done = np.uint64(0)
-    while done < np.uint64(len(kept)):
-        kept[done] = events[source]
-        done += np.uint64(keep[source])
-        source += np.uint64(1)
+def _compact(events: Events, keep: NDArray[np.uint8], kept: Events) -> None:
+    # By runs of bits: a branch on each event would often be mispredicted.
+    done, tail = 0, len(keep) - len(keep) % SCAN
+    for first in range(0, tail, SCAN):
+        bits = nonzero_bits(keep, first)
+        while bits:
+            kept[np.uint64(done)] = events[np.uint64(first + lowest_bit(bits))]
+            done += 1
+            bits &= bits - 1
+    for i in range(tail, len(keep)):
+        if keep[i]:
+            kept[done] = events[i]
+            done += 1

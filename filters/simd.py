@@ -14,17 +14,18 @@ OVERREAD = 3
 
 
 @intrinsic
-def count_around(_: Any, values: Any, y: Any, x: Any, radius: Any, least: Any) -> Any:
-    """How many int32 `values` within a constant `radius` of `[y, x]`, bar it, reach `least`."""
+def count_around(_: Any, values: Any, centre: Any, width: Any, radius: Any, least: Any) -> Any:
+    """How many int32 `values` within a constant `radius` of `centre`, bar it, reach `least`.
+
+    `values` are the rows of an image of this `width`, end to end.
+    """
     if not isinstance(radius, types.IntegerLiteral):
         return None  # numba then asks again, with the constant
     reach = radius.literal_value
     side = 2 * reach + 1
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, y, x, _, least = _unboxed(context, builder, signature, args)
-        width = builder.extract_value(values.shape, 1)
-        centre = builder.add(builder.mul(y, width), x)
+        values, centre, width, _, least = _unboxed(context, builder, signature, args)
         total = ir.IntType(32)(0)
         for left in range(0, side, 8):
             lanes = 8 if side - left > 4 else 4
@@ -47,4 +48,4 @@ def count_around(_: Any, values: Any, y: Any, x: Any, radius: Any, least: Any) -
             total = builder.add(total, builder.call(add_up, [builder.and_(counts, inside)]))
         return total
 
-    return types.int32(values, types.uint64, types.uint64, radius, types.int64), generate
+    return types.int32(values, types.uint64, types.int64, radius, types.int64), generate
