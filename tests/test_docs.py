@@ -52,7 +52,8 @@ def given(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/cli.md", "docs/python.md", "docs/model-file.md"]
+    "page",
+    ["README.md", "docs/cli.md", "docs/python.md", "docs/model-file.md", "docs/simulator.md"],
 )
 def test_a_page_runs(page, given):
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
