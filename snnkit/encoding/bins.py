@@ -52,7 +52,7 @@ class TimeBins(EventGrid, Encoder):
     def __call__(self, samples: Iterable[Any]) -> NDArray[Any]:
         pieces = self._pieces(samples)
         dtype = np.int32 if self.sends_graded else np.bool_
-        spikes = np.zeros((len(pieces), self._bins, *self.shape), dtype)
+        spikes: NDArray[Any] = np.zeros((len(pieces), self._bins, *self.shape), dtype)
         for piece, out in zip(pieces, spikes, strict=True):
             self._add(piece, out.reshape(self._bins, 2, -1))
             if len(piece) > limits.STATE.high and (most := out.max()) > limits.STATE.high:

@@ -119,7 +119,7 @@ class EventFrames(EventGrid, Framer):
         if not self.peak:
             return counts + np.int32(_GREY) if signed else counts
         busiest = (np.abs(counts) if signed else counts).max((2, 3), keepdims=True, initial=1)
-        frames: NDArray[np.float32] = np.divide(counts, busiest, dtype=np.float32)
+        frames: NDArray[Any] = np.divide(counts, busiest, dtype=np.float32)
         if signed:
             frames = (frames * (_GREY - 1) + _GREY) / 255
         frames *= self.peak

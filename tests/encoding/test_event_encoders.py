@@ -91,7 +91,8 @@ def plain_frames(recording, e):
                 plane[:] = (128 + 127 * plane) / 255 if e.peak else 128 + plane
         frames.append(frame * (e.peak or 1))
         if start + length >= total:
-            return np.array(frames)
+            break
+    return np.array(frames)
 
 
 def pick(rng, *choices):

@@ -50,5 +50,7 @@ def test_augmentation_moves_an_image_with_its_mask_within_the_bounds():
         assert abs(x.mean() - 80) < 1
         tilts.append(np.degrees(np.arctan(np.polyfit(x, y, 1)[0])))
         shifts.append(y.mean() - 50)
-    assert -30.5 < min(tilts) < -20 and 20 < max(tilts) < 30.5
-    assert -15.5 < min(shifts) < -10 and 10 < max(shifts) < 15.5
+    assert -30.5 < min(tilts) < -20
+    assert 20 < max(tilts) < 30.5
+    assert -15.5 < min(shifts) < -10
+    assert 10 < max(shifts) < 15.5

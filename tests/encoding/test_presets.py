@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -83,3 +86,10 @@ def test_an_empty_batch_has_the_right_shape():
     assert parse("d8")([]).shape == (0, 3, 32, 32)
     assert parse("ncars-50")([]).shape == (0, 20, 2, 50, 50)
     assert parse("det")(np.zeros((0, 800, 1280))).shape == (0, 1, 20, 80)
+
+
+def test_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs/encoders.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(code, {})
+    assert all(f"`{name}`" in page for name in PRESETS)

@@ -4,7 +4,7 @@ import click
 
 from snnkit.cli.group import LazyGroup
 
-COMMANDS: tuple[str, ...] = ("download", "simulate")
+COMMANDS: tuple[str, ...] = ("download", "frames", "simulate")
 """Each is the function of that name in the module of that name."""
 
 
