@@ -41,7 +41,8 @@ def count_frames(width, height):
     ours, tonic, evlib = (work() for work in works)
     *where, counts = evlib.to_numpy().T
     assert np.array_equal(ours, tonic)
-    assert np.array_equal(ours[tuple(where)], counts) and ours.sum() == counts.sum()
+    assert np.array_equal(ours[tuple(where)], counts)
+    assert ours.sum() == counts.sum()
     return [EVENTS / 1e6 / best_seconds(work) for work in works]
 
 
