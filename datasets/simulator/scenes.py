@@ -43,7 +43,7 @@ class Scene:
 
 
 def _lane_pixels(index: int, split: str, seed: int) -> NDArray[np.float32]:
-    return lanes.lane_image(index, split, seed)[None].astype(np.float32) / 255
+    return np.asarray(lanes.lane_image(index, split, seed)[None] / np.float32(255))
 
 
 def _is_lane(split: str, seed: int, index: Any) -> NDArray[np.bool_]:
