@@ -91,13 +91,13 @@ def survey_data(data: Dataset, progress: Callable[[int, int], None] | None = Non
     ranges = np.array([(np.min(sample), np.max(sample)) for sample in samples()], float)
     finite = np.isfinite(ranges).all(axis=1)
     facts |= {
-        "shape": list(np.shape(data.read(np.arange(1))[0])),
+        "shape": list(np.shape(data.sample(0))),
         "range": [ranges[finite].min(), ranges[finite].max()] if finite.any() else None,
         "samples_not_finite": int((~finite).sum()),
     }
     if data.labels is None or data.labels.ndim == 1:
         return Survey(facts)
-    labels = (data.labels[start : start + 1][0] for start in range(len(data)))
+    labels = (data.labels[index] for index in range(len(data)))
     masks = sum(np.asarray(mask > 0, np.int32) for mask in labels) / len(data)
     return Survey(facts | {"mask_share": float(np.mean(masks))}, np.asarray(masks))
 

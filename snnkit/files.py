@@ -14,10 +14,12 @@ from snnkit.errors import OutputError
 PathLike = str | os.PathLike[str]
 
 
-def check_writable(path: PathLike) -> None:
-    """Fail now, and not after a long job, if `path` cannot be written."""
-    with _scratch_beside(path):
-        pass
+def check_writable(path: PathLike, *inputs: object) -> None:
+    """Fail now, and not after a long job, if `path` cannot be written or is one of `inputs`."""
+    with _scratch_beside(path) as (_, final):
+        for given in inputs:
+            if isinstance(given, str | os.PathLike) and Path(given).resolve() == final:
+                raise OutputError(f"cannot write {path}: the command also reads or writes it")
 
 
 @contextmanager

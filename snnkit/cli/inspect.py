@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,50 +11,26 @@ from snnkit.cli import options, output
 
 
 @click.command()
-@options.model
+@click.argument("path", metavar="MODEL|RECORDING|DATA", type=options.PATH)
+@options.split("train")
+@options.limit
+@options.seed
+@options.event_file
+@options.report
 @options.as_json
-def inspect(model: Path, as_json: bool) -> None:
-    """Show a model's layers, size and provenance."""
-    from snnkit.model import load, summarise
+def inspect(path: Path, report: Path | None, as_json: bool, **settings: Any) -> None:
+    """Show a model's layers, or the counts and rates of a recording or a data set."""
+    from snnkit.report.facts import tables
+    from snnkit.report.inspection import inspect as look
 
-    facts = summarise(load(model))
+    with output.progress("Reading") as progress:
+        facts = look(path, report=report, progress=progress, **settings)
     if as_json:
         output.print_json(facts)
         return
-    output.print_table(
-        map(_population_row, facts["populations"]),
-        header=("population", "neuron", "shape", "synapses", "from"),
-    )
-    click.echo()
-    rows = {
-        "neurons": facts["neurons"],
-        "synapses": facts["synapses"],
-        "weight bytes": facts["weight_bytes"],
-        "Loihi 2 cores": f"at least {facts['cores']} (a lower bound, not a mapping)",
-        "steps": facts["steps"],
-        "encoder": _part(facts["encoder"]),
-        "readout": facts["readout"]["kind"],
-        "classes": ", ".join(facts["class_names"]) or "unnamed",
-    }
-    output.print_table(rows.items())
-    # Nested entries would not fit a line, and are left to --json.
-    if origin := [
-        row for row in facts["provenance"].items() if isinstance(row[1], str | int | float)
-    ]:
-        click.echo()
-        output.print_table(origin, header=("provenance", ""))
-
-
-def _population_row(population: Mapping[str, Any]) -> tuple[object, ...]:
-    return (
-        population["name"],
-        population["neuron"],
-        " x ".join(map(str, population["shape"])),
-        population["synapses"],
-        ", ".join(f"{feed['source']} ({feed['connection']})" for feed in population["inputs"]),
-    )
-
-
-def _part(settings: Mapping[str, Any]) -> str:
-    shown = (f"{key}={value}" for key, value in settings.items() if key != "kind")
-    return f"{settings['kind']}({', '.join(shown)})"
+    for index, table in enumerate(tables(facts)):
+        if index:
+            click.echo()
+        output.print_table(table.rows, table.header)
+    for note in facts.get("notes", ()):
+        output.print_message("Note", note)

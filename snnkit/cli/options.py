@@ -58,6 +58,9 @@ mean = click.option(
     "--mean", type=Numbers(), help="Subtract this from the input: one number, or one a channel."
 )
 std = click.option("--std", type=Numbers(), help="Then divide by this. The model remembers both.")
+report = click.option(
+    "--report", type=PATH, metavar="OUT.html", help="Write a self-contained page with pictures."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 size = click.option(
     "--size",

@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from snnkit.report.text import cell, printable
+
 
 def print_json(result: Mapping[str, Any]) -> None:
     click.echo(json.dumps(result, allow_nan=False))
@@ -27,7 +29,7 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
         numeric = bool(header) and all(_is_figure(row[index]) for row in rows)
         table.add_column(Text(title), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_cell(value)) for value in row))
+        table.add_row(*(Text(cell(value)) for value in row))
     console = Console()
     if not console.is_terminal:  # a file or a pipe has no width to fold lines at
         console.width = 10_000
@@ -38,7 +40,7 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
 
 def print_message(kind: str, message: object) -> None:
     """Print one line on stderr. Unlike `click.echo`, `print` goes above a progress bar."""
-    print(f"{kind}: {_printable(str(message))}", file=sys.stderr)
+    print(f"{kind}: {printable(str(message))}", file=sys.stderr)
 
 
 def percent(fraction: float) -> str:
@@ -74,16 +76,3 @@ def progress(description: str) -> Iterator[Callable[..., None]]:
 
 def _is_figure(value: object) -> bool:
     return value is None or isinstance(value, int | float) or str(value).endswith("%")
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    return "" if value is None else _printable(str(value))
-
-
-def _printable(text: str) -> str:
-    """Spell out line breaks and terminal escapes, which a file's name or content may hold."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -66,6 +66,15 @@ def read(path: PathLike, kind: type[R], kinds: Iterable[type[Record]]) -> R:
     return record
 
 
+def is_model_file(path: PathLike) -> bool:
+    """Whether a file starts as a model file does, even if it is cut short."""
+    try:
+        with Path(path).open("rb") as file:
+            return bool(start := file.read(len(_MAGIC))) and _MAGIC.startswith(start)
+    except OSError:
+        return False
+
+
 def _header(body: bytes | memoryview) -> bytes:
     facts = {"version": VERSION, "bytes": len(body), "sha256": hashlib.sha256(body).hexdigest()}
     return (_MAGIC + json.dumps(facts).encode()).ljust(_HEADER_BYTES - 1) + b"\n"

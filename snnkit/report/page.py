@@ -5,18 +5,16 @@ from __future__ import annotations
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import metadata
-
-import jinja2
 
 from snnkit.files import PathLike, atomic_path
+from snnkit.report.text import cell
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of cells that are already spelt out. With no `header`, they are names and values."""
+    """Rows of cells. With no `header`, they are names and values."""
 
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[object]]
     header: Sequence[str] = ()
 
 
@@ -50,6 +48,10 @@ class Page:
     notes: Sequence[str] = ()
 
     def html(self) -> str:
+        from importlib import metadata
+
+        import jinja2  # every command loads this package, for `text`
+
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("snnkit.report", "."),
             autoescape=True,
@@ -58,7 +60,7 @@ class Page:
             lstrip_blocks=True,
         )
         template = environment.get_template("page.html")
-        return template.render(page=self, version=metadata.version("snnkit"))
+        return template.render(page=self, spelt=cell, version=metadata.version("snnkit"))
 
     def save(self, path: PathLike) -> None:
         html = self.html()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ Pixels = NDArray[np.uint8]
 
 _OFF, _ON = (0.15, 0.4, 0.85), (0.9, 0.35, 0.05)
 POLARITY_KEY = "ON events are orange and OFF events blue."
+_MASK = 0, 255, 90
 _PLOT_WIDTH, _DPI = 520, 100
 
 
@@ -32,9 +33,16 @@ def event_pixels(counts: NDArray[Any]) -> Pixels:
 def image_pixels(values: NDArray[Any]) -> Pixels:
     """Stretch `[channel, y, x]` or `[y, x]` to grey, or to colour if there are three channels."""
     planes = np.asarray(values, np.float32).reshape(-1, *values.shape[-2:])
+    if planes.shape[2] in (1, 3) and len(planes) > 3:  # channels last
+        planes = np.moveaxis(planes, 2, 0)
     planes = planes if len(planes) == 3 else planes.mean(axis=0, keepdims=True).repeat(3, axis=0)
     scaled = (planes - planes.min()) / (np.ptp(planes) or 1)
     return np.asarray(255 * np.moveaxis(scaled, 0, -1), np.uint8)
+
+
+def tinted(pixels: Pixels, mask: NDArray[np.bool_]) -> Pixels:
+    """Lay `mask` over the picture, in a green through which it still shows."""
+    return np.where(mask[..., None], pixels // 2 + np.array(_MASK, np.uint8) // 2, pixels)
 
 
 def still(pixels: Pixels, width: int, caption: str = "") -> Picture:
@@ -61,7 +69,7 @@ def curves(
     return _rendered(figure, caption)
 
 
-def histogram(values: Sequence[float], labels: tuple[str, str], caption: str = "") -> Picture:
+def histogram(values: ArrayLike, labels: tuple[str, str], caption: str = "") -> Picture:
     figure, axes = _axes(*labels)
     axes.hist(values, bins=40, color=_OFF)
     return _rendered(figure, caption)

@@ -1,0 +1,85 @@
+"""The facts about a model, a recording or a data set as tables, for the terminal and the page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from snnkit.report.page import Table
+from snnkit.report.text import cell, duration
+
+
+def tables(facts: Mapping[str, Any]) -> list[Table]:
+    if facts["kind"] == "model":
+        return _model_tables(facts)
+    classes = Table(list(facts.get("classes", {}).items()), ("class", "samples"))
+    return [table for table in (Table(_survey_rows(facts)), classes) if table.rows]
+
+
+def _survey_rows(facts: Mapping[str, Any]) -> list[tuple[str, object]]:
+    """The names and values of a `Survey`'s facts."""
+    rows = {"layout": facts.get("title"), **{k: facts.get(k) for k in ("split", "samples")}}
+    if "events" in facts:
+        events, pixel, each = (
+            facts["events"],
+            facts["busiest_pixel"],
+            facts.get("events_per_sample"),
+        )
+        rows |= {
+            "sensor": f"{facts['width']} x {facts['height']}",
+            "events": events,
+            "ON events": events and f"{facts['on_events'] / events:.1%}",
+            "events a sample": each
+            and f"{cell(each['median'])} ({each['least']:,} to {each['most']:,})",
+            "start": f"{facts['start_us']:,} us" if "start_us" in facts else None,
+            "duration": duration(facts["duration_us"]),
+            "mean duration": each and duration(facts["duration_us"] / facts["samples"]),
+            "events a second": facts["events_per_second"],
+            "active pixels": f"{facts['active_pixels'] / facts['width'] / facts['height']:.1%}",
+            "busiest pixel": events and f"x {pixel['x']}, y {pixel['y']}: {pixel['events']:,}",
+        }
+    else:
+        rows |= {
+            "shape": " x ".join(map(str, facts["shape"])),
+            "values": facts["range"] and " to ".join(map(cell, facts["range"])),
+            "samples with NaN or infinity": facts["samples_not_finite"] or None,
+            "pixels in masks": f"{facts['mask_share']:.2%}" if "mask_share" in facts else None,
+        }
+    return [(name, value) for name, value in rows.items() if value not in (None, "")]
+
+
+def _model_tables(facts: Mapping[str, Any]) -> list[Table]:
+    rows = {
+        "neurons": facts["neurons"],
+        "synapses": facts["synapses"],
+        "weight bytes": facts["weight_bytes"],
+        "Loihi 2 cores": f"at least {facts['cores']} (a lower bound, not a mapping)",
+        "steps": facts["steps"],
+        "encoder": _part(facts["encoder"]),
+        "readout": facts["readout"]["kind"],
+        "classes": ", ".join(facts["class_names"]) or "unnamed",
+    }
+    layers = [_population_row(population) for population in facts["populations"]]
+    # Nested entries would not fit a line, and are left to --json.
+    origin = [row for row in facts["provenance"].items() if isinstance(row[1], str | int | float)]
+    found = (
+        Table(layers, ("population", "neuron", "shape", "synapses", "from")),
+        Table(list(rows.items())),
+        Table(origin, ("provenance", "")),
+    )
+    return [table for table in found if table.rows]
+
+
+def _population_row(population: Mapping[str, Any]) -> tuple[object, ...]:
+    return (
+        population["name"],
+        population["neuron"],
+        " x ".join(map(str, population["shape"])),
+        population["synapses"],
+        ", ".join(f"{feed['source']} ({feed['connection']})" for feed in population["inputs"]),
+    )
+
+
+def _part(settings: Mapping[str, Any]) -> str:
+    shown = (f"{key}={value}" for key, value in settings.items() if key != "kind")
+    return f"{settings['kind']}({', '.join(shown)})"
