@@ -9,12 +9,13 @@ import argparse
 import resource
 import tempfile
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from snnkit.datasets.formats import read_chunks, read_recording, write_recording
+from snnkit.datasets.formats import read_chunks, read_events, write_recording
 from snnkit.events import Recording, make_events
 
 CHUNK = 500_000
@@ -29,40 +30,36 @@ def noise(count, size):
         yield Recording(make_events(x, y, t, p), size, start, start + len(t))
 
 
-def seconds(job, repeats=5):
-    """The best of several runs, after one that warms the caches."""
-    job()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def best_seconds(jobs, repeats=9):
+    """The best time of each job. They take turns, so that all see the same machine."""
+    rounds = [[timeit.timeit(job, number=1) for job in jobs] for _ in range(repeats)]
+    return np.min(rounds, axis=0)
 
 
 def speed(count, folder):
     from expelliarmus import Wizard
 
-    peer = Wizard(encoding="dat")
+    paths = folder / "events.dat", folder / "events.aedat"
+    jobs = {
+        "expelliarmus, DAT": partial(Wizard(encoding="dat").read, paths[0]),
+        "snnkit, DAT": partial(read_events, paths[0]),
+        "snnkit, AEDAT 3.1": partial(read_events, paths[1]),
+    }
+    print("| sensor | reader | M events/s | ratio |\n|---|---|---|---|")
     for size in (128, 128), (1280, 720):
-        for suffix in ".dat", ".aedat":
-            write_recording(folder / f"events{suffix}", noise(count, size))
-        theirs = peer.read(folder / "events.dat")
-        baseline = seconds(partial(peer.read, folder / "events.dat"))
-        print(f"{size[0]} x {size[1]}: expelliarmus, DAT  {count / baseline / 1e6:.0f} M events/s")
-        for suffix in ".dat", ".aedat":
-            read = partial(read_recording, folder / f"events{suffix}")
-            ours = read().events
-            assert all(np.array_equal(ours[name], theirs[name]) for name in "xytp")
-            taken = seconds(read)
-            print(
-                f"  snnkit, {suffix:7}{count / taken / 1e6:.0f} M events/s, {baseline / taken:.1f}x"
-            )
+        for path in paths:
+            write_recording(path, noise(count, size))
+        theirs, *ours = (job() for job in jobs.values())
+        assert all(np.array_equal(e[name], theirs[name]) for e in ours for name in "xytp")
+        times = best_seconds(jobs.values())
+        for name, taken in zip(jobs, times, strict=True):
+            rate, ratio = count / taken / 1e6, times[0] / taken
+            print(f"| {size[0]} x {size[1]} | {name} | {rate:.0f} | {ratio:.2f} |")
 
 
 def small(folder):
     paths = sorted(folder.rglob("*.dat"))
-    taken = seconds(lambda: [read_recording(path) for path in paths], repeats=3)
+    (taken,) = best_seconds([lambda: [read_events(path) for path in paths]], repeats=3)
     print(f"{len(paths)} files in {taken:.2f} s")
 
 

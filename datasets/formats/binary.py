@@ -168,7 +168,9 @@ def big32(raw: Bytes, at: int) -> Any:
 def unwrapped(ticks: int, last: int, bits: int) -> int:
     """A counter of `bits` bits, carried on from `last`. A fall by half its range is a wrap."""
     period = 1 << bits
-    value = last - (last & (period - 1)) + ticks
+    value = last & -period | ticks
+    if not (value - last) >> (bits - 1):  # nearly always, and a branch here halves the time
+        return value
     if last - value > period >> 1:
         return value + period
     if value - last > period >> 1 and value >= period:  # a straggler from before the wrap

@@ -133,5 +133,5 @@ def _microseconds(times: NDArray[Any], unit: str) -> NDArray[Any]:
             return np.floor(times.astype(np.float64) * int(scale) + 0.5).astype(np.int64)
         if (broken := times % 1 != 0).any():
             raise DataError(f"a time of {times[broken][0]} {unit} is not whole: is the unit right?")
-    times = times.astype(np.int64)
-    return times * int(scale) if scale >= 1 else (times + 500) // 1000
+    whole: NDArray[Any] = times.astype(np.int64)
+    return whole * int(scale) if scale >= 1 else (whole + 500) // 1000

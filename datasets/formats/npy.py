@@ -58,7 +58,7 @@ def read(source: Source) -> Contents:
             elif by_column:
                 yield {role: items(at * shape[0] + first, count) for role, at in places.items()}
             else:
-                rows = items(first * shape[1], count * shape[1]).reshape(count, -1)
+                rows = items(first * len(names), count * len(names)).reshape(count, -1)
                 yield {role: rows[:, place] for role, place in places.items()}
 
     return Contents(columns.events_of(blocks(), unit))

@@ -182,9 +182,13 @@ class _Survey:
 
 @kernel
 def _survey(events: Events, seen: Any) -> None:
-    x, y, first, last, step_back = seen[0], seen[1], seen[2], seen[3], seen[4]
-    for event in events:
+    x, y, last = seen[0], seen[1], seen[3]
+    seen[2] = min(seen[2], events[0].t)
+    for index in range(len(events)):
+        event = events[index]
         x, y = max(x, event.x), max(y, event.y)
-        first, last = min(first, event.t), max(last, event.t)
-        step_back = max(step_back, last - event.t)
-    seen[0], seen[1], seen[2], seen[3], seen[4] = x, y, first, last, step_back
+        if event.t >= last:
+            last = event.t
+        else:
+            seen[2], seen[4] = min(seen[2], event.t), max(seen[4], last - event.t)
+    seen[0], seen[1], seen[3] = x, y, last

@@ -7,6 +7,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,8 @@ MAX_LINE = 1 << 16
 MAX_PREAMBLE_LINES = 1000
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_EMPTY_ROW = re.compile(r'(?m)^[ \t,;|"]+$')
+# A comment's mark has a space after it, since "#N/A" is a spreadsheet's damaged number.
+_NO_EVENT = re.compile(r'(?m)^(?:[ \t,;|"]+| *[#%](?: .*)?)$')
 _WORDS = {"true": "1", "false": "0", "off": "0", "on": "1", "\u2212": "-"}
 _LINE_BYTES = 36
 """No line that we write is longer."""
@@ -66,11 +68,15 @@ def _find_table(text: io.TextIOWrapper) -> _Table:
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
         if not header and columns.names_events(cells):
             header = cells
-        elif not filled or line.lstrip().startswith(("#", "%")):
+        elif not filled or _NO_EVENT.match(line):
             continue
         elif not header and not size and re.fullmatch(r"\s*\d+ +\d+\s*", line):
             size = check_size(map(int, filled))  # E2VID's files open with the sensor's size
+        elif not header and re.match(r"[#%](?![A-Z#])", line):
+            continue
         elif header or (numbers >= 2 and 2 * numbers >= len(filled)):
+            if not header and len(filled) < 3:
+                raise DataError(f"line {number} has too few columns for x, y and t")
             if header and (any(cells[len(header) :]) or any(header[len(cells) :])):
                 raise DataError(f"line {number} does not match the header: {line.strip()[:80]!r}")
             while not header and not cells[-1]:
@@ -96,38 +102,37 @@ def _blocks(text: io.TextIOWrapper, table: _Table, layout: columns.Layout) -> It
     width = len(_cells(table.first_line, table.delimiter))
     roles = {place: role for role, place in layout.places.items()}
 
-    def parse(lines: str, number_type: type) -> NDArray[Any]:
-        fields = [(roles[i], number_type) if i in roles else (f"_{i}", "U1") for i in range(width)]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # about a block of empty lines
-            warnings.simplefilter("error", DeprecationWarning)  # older NumPy cuts 1.5 to 1
-            return np.loadtxt(
-                lines.split("\n"), fields, delimiter=table.delimiter, quotechar='"', ndmin=1
-            )
+    def parse(lines: str) -> NDArray[Any] | None:
+        rows = lines.split("\n")
+        for kind in np.int64, np.float64:  # only integers hold Unix nanoseconds exactly
+            fields = [(roles[i], kind) if i in roles else (f"_{i}", "U1") for i in range(width)]
+            with warnings.catch_warnings(), suppress(ValueError, DeprecationWarning):
+                warnings.simplefilter("ignore", UserWarning)  # about a block of empty lines
+                warnings.simplefilter("error", DeprecationWarning)  # older NumPy cuts 1.5 to 1
+                return np.loadtxt(rows, fields, None, table.delimiter, quotechar='"', ndmin=1)
+        return None
 
     number, lines = table.first_number, table.first_line
     while lines := lines + text.read(BLOCK_CHARACTERS) + _line(text):
-        try:  # integers are quicker, and hold Unix nanoseconds exactly
-            rows = parse(lines, np.int64)
-        except (ValueError, DeprecationWarning):
-            plain = _plain(lines, table.delimiter)
-            try:
-                rows = parse(plain, np.float64)
-            except ValueError:
-                raise _bad_line(lines, plain, number, parse) from None
+        # Between semicolons a point need not be a decimal point, so look before parsing.
+        rows = None if table.delimiter == ";" else parse(lines)
+        if rows is None and (rows := parse(plain := _plain(lines, table.delimiter))) is None:
+            raise _bad_line(lines, plain, number, parse)
         yield {role: rows[role] for role in layout.places}
         number, lines = number + lines.count("\n"), ""
 
 
 def _plain(lines: str, delimiter: str | None) -> str:
     """Spell rows as NumPy reads them."""
-    lines = _EMPTY_ROW.sub("", lines.lower())
+    lines = _NO_EVENT.sub("", lines.lower())
     for word, number in _WORDS.items():
         lines = lines.replace(word, number)
     if delimiter == ",":
         return lines
     mark = r"\." if delimiter == ";" else ","
     grouped = re.findall(rf"(?<![\d.,])[1-9]\d{{0,2}}{mark}\d{{3}}(?![\d.,])", lines)
+    if re.search(r"\d,\d", lines) and (mixed := re.search(r"\d+\.\d{3}(?![\d.])", lines)):
+        raise DataError(f"it has both decimal commas and {mixed[0]}; save plain numbers")
     if grouped and len(grouped) == len(re.findall(rf"\d{mark}\d", lines)):
         raise DataError(f"{grouped[0]} may be a fraction or thousands; save plain numbers")
     return lines.replace(",", ".")
@@ -139,11 +144,8 @@ def _bad_line(lines: str, plain: str, first_number: int, parse: Any) -> DataErro
     low, high = 0, len(rows)
     while high - low > 1:
         middle = (low + high) // 2
-        try:
-            parse("\n".join(rows[low:middle]), np.float64)
-            low = middle
-        except ValueError:
-            high = middle
+        failed = parse("\n".join(rows[low:middle])) is None
+        low, high = (low, middle) if failed else (middle, high)
     line = lines.split("\n")[low]
     return DataError(
         f"line {first_number + low} does not have a plain number in each column: {line[:80]!r}"
