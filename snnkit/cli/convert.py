@@ -33,6 +33,19 @@ from snnkit.files import check_writable
     help="Binary spikes in several steps, integer spikes in one, or the cheapest that will do.",
 )
 @click.option(
+    "--input",
+    type=click.Choice(["graded", "poisson", "rate", "isi", "first-spike"]),
+    default="graded",
+    show_default=True,
+    help="Send a pixel as an integer spike, or as binary spikes. rate is another name for poisson.",
+)
+@click.option(
+    "--encoder",
+    metavar="SPEC",
+    help="Take raw recordings, framed as by `data frames`.  [default: the one that DATA records]",
+)
+@options.filters()
+@click.option(
     "--tolerance",
     type=float,
     default=0.5,
@@ -40,7 +53,12 @@ from snnkit.files import check_writable
     metavar="POINTS",
     help="The accuracy that may be lost. Without labels, twice this percentage may disagree.",
 )
-@click.option("--steps", type=int, metavar="T", help="Rate coding's steps.  [default: the fewest]")
+@click.option(
+    "--steps",
+    type=int,
+    metavar="T",
+    help="Steps of rate coding or binary input.  [default: the fewest]",
+)
 @click.option(
     "--reset",
     type=click.Choice(["soft", "hard"]),
@@ -56,11 +74,13 @@ from snnkit.files import check_writable
 @options.split("train")
 @options.limit
 @options.seed
+@options.event_file
 @options.as_json
 def convert(dnn: Path, calibration: Path, as_json: bool, **settings: Any) -> None:
     """Convert a trained DNN, an ONNX file, to a spiking model.
 
     DATA is an .npz with x and perhaps y, an .npy, a folder of IDX files, or one of images.
+    With --encoder it may also be a data set of recordings.
     """
     path = settings.pop("output")
     check_writable(path)

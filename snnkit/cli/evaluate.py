@@ -19,6 +19,7 @@ from snnkit.cli import options, output
 @options.split("test")
 @options.limit
 @options.seed
+@options.event_file
 @options.as_json
 def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:
     """Score a model on labelled data.

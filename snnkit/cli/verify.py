@@ -19,6 +19,7 @@ from snnkit.cli import options, output
 @options.split("test")
 @options.limit
 @options.seed
+@options.event_file
 @options.as_json
 def verify(model: Path, data: Path | None, as_json: bool, **settings: Any) -> None:
     """Compare the engine with Lava, spike for spike.

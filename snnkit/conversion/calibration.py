@@ -18,6 +18,7 @@ from snnkit.conversion.lowering import Layer
 from snnkit.datasets import Dataset, load_data
 from snnkit.encoding import GradedImage, fit_images
 from snnkit.errors import ConversionError, DataError
+from snnkit.model.intake import is_events
 
 MIN_SAMPLES = 32
 """The fewest on which a coding can be chosen. Two will do to build one."""
@@ -55,7 +56,11 @@ def open_inputs(
 ) -> tuple[Dnn, Dataset]:
     """Read the DNN and its data. Each may need the other to settle the shape of a sample."""
     dataset = load_data(data, split=split, default_split="train")
-    sample = np.shape(dataset.read(np.arange(1)))[1:]
+    if is_events(dataset.sample(0)):
+        raise DataError(
+            f"{dataset.name} holds recordings; name the encoder that made the DNN's frames"
+        )
+    sample = np.shape(dataset.sample(0))
     listed = isinstance(data, list | tuple)
     may_be_batch = listed and len(sample) > 1 and dataset.labels is None
     dnn = _read_for(source, [*_layouts(sample), *(_layouts(sample[1:]) if may_be_batch else ())])

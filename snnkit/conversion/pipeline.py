@@ -11,10 +11,13 @@ from typing import Any
 
 from snnkit.conversion.calibration import MIN_SAMPLES, Calibration, calibrate, open_inputs
 from snnkit.conversion.coding import Coding, candidates
+from snnkit.conversion.front import open_front
 from snnkit.conversion.inputs import on_intensities
 from snnkit.conversion.lowering import lower
 from snnkit.conversion.trials import Bench, Trial
+from snnkit.encoding import Encoder, Framer
 from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
+from snnkit.filters import Filters
 from snnkit.model import Model, Sum
 
 
@@ -24,6 +27,8 @@ def convert(
     *,
     coding: str = "auto",
     input: str = "graded",
+    encoder: str | Encoder | Framer | None = None,
+    filters: Filters = (),
     steps: int | None = None,
     reset: str = "soft",
     dthir: float | None = None,
@@ -34,6 +39,7 @@ def convert(
     limit: int | None = None,
     seed: int = 0,
     progress: Callable[..., None] | None = None,
+    **file_options: Any,
 ) -> Model:
     """Convert a torch module or an ONNX file to a spiking model.
 
@@ -43,11 +49,20 @@ def convert(
     `steps`, `reset` and `dthir` set up rate coding. The DNN sees `(x - mean) / std`.
     `input` is "graded", or a code of binary spikes: "poisson", "isi" or "first-spike".
 
+    With an `encoder`, which the file of `data frames` names itself, the model takes raw recordings
+    through `filters`, and `calibration` may be such. `file_options` are `load_data`'s `size`,
+    `time_unit` and `columns`.
+
     The model's `provenance` compares it with the DNN on held-out samples.
     """
     codings = candidates(coding, steps, reset, dthir, input)
     if not 0 <= tolerance <= 100:
         raise OptionError(f"tolerance must be from 0 to 100 points, got {tolerance}")
+    front = open_front(
+        calibration, encoder, filters, split=split, limit=limit, seed=seed, **file_options
+    )
+    if front:
+        calibration, split, limit = front.frames, None, None
     graph, dataset = open_inputs(dnn, calibration, split=split, limit=limit, seed=seed)
     dataset = dataset.for_classes(Sum().classes(graph.output.shape) or 0)
     layers = lower(graph)
@@ -94,7 +109,8 @@ def convert(
         "candidates": [t.to_dict() | {"within_tolerance": passes(t)} for t in trials],
     }
     named = len(dataset.class_names) == best.fit.model.classes
-    return replace(best.fit.model, class_names=dataset.class_names * named, provenance=facts)
+    model = front.attached(best.fit.model) if front else best.fit.model
+    return replace(model, class_names=dataset.class_names * named, provenance=facts)
 
 
 def _fewest_operations(coding: Coding, trials: Sequence[Trial]) -> float:

@@ -3,7 +3,7 @@
 from snnkit.encoding.base import Encoder, Framer
 from snnkit.encoding.bins import CountedBins, TimeBins
 from snnkit.encoding.counting import occurrence_map
-from snnkit.encoding.framed import Framed
+from snnkit.encoding.framed import BinFrames, Framed
 from snnkit.encoding.frames import EventFrames
 from snnkit.encoding.images import GradedImage, fit_images
 from snnkit.encoding.lanes import LaneFrames, area_resize, augment_lanes
@@ -20,13 +20,14 @@ ENCODERS: tuple[type[Encoder], ...] = (
     CountedBins,
 )
 """The encoders that a model file can hold."""
-FRAMERS: tuple[type[Framer], ...] = (EventFrames, LaneFrames)
+FRAMERS: tuple[type[Framer], ...] = (BinFrames, EventFrames, LaneFrames)
 """The framers that it can hold."""
 
 __all__ = [
     "ENCODERS",
     "FRAMERS",
     "PRESETS",
+    "BinFrames",
     "CountedBins",
     "Encoder",
     "EventFrames",

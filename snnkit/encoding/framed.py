@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.encoding.base import Encoder, Framer
+from snnkit.encoding.bins import TimeBins
 from snnkit.errors import OptionError
 from snnkit.events import Size
 
@@ -45,22 +46,44 @@ class Framed(Encoder):
         return self.framer.sensor
 
     def windows(self, sample: Any) -> Iterable[Any]:
-        return (sample,) if isinstance(sample, np.ndarray) else self.framer.windows(sample)
+        return self.framer.windows(sample)
 
     def __call__(self, samples: Any) -> NDArray[Any]:
-        return self.coder(frames_of(self.framer, samples))
+        return self.coder(_frames(self.framer, samples))
 
     def random_spikes(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         return self.coder.random_spikes(count, rng)
 
     def doubt(self, samples: Any) -> str | None:
-        return self.coder.doubt(frames_of(self.framer, samples))
+        return self.coder.doubt(_frames(self.framer, samples))
 
     def check_units(self, samples: Any) -> None:
-        self.coder.check_units(frames_of(self.framer, samples))
+        self.coder.check_units(_frames(self.framer, samples))
 
 
-def frames_of(framer: Framer, pieces: Any) -> NDArray[Any]:
+@dataclass(frozen=True, eq=False)
+class BinFrames(Framer):
+    """Time bins as a DNN's input: a window's bins together, or a held bin just once."""
+
+    bins: TimeBins
+
+    @property
+    def sensor(self) -> Size:
+        return self.bins.size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.bins.shape if self.bins.held else (self.bins.steps, *self.bins.shape)
+
+    def windows(self, sample: Any) -> Iterable[Any]:
+        return self.bins.windows(sample)
+
+    def __call__(self, pieces: Any) -> NDArray[Any]:
+        spikes = self.bins(pieces)
+        return spikes[:, 0] if self.bins.held else spikes
+
+
+def _frames(framer: Framer, pieces: Any) -> NDArray[Any]:
     """Frame a batch, unless it is frames already."""
     first = pieces[0] if len(pieces) else None
     is_array = isinstance(first, np.ndarray) and not first.dtype.names

@@ -56,20 +56,23 @@ def evaluate(
     limit: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
+    **file_options: Any,
 ) -> Evaluation:
     """Score a model on labelled data, by default its test split, a batch at a time.
 
-    `filters` go in front of the model's own.
+    `filters` and `file_options` are as in `Model.open`.
     """
     model = as_model(model)
-    dataset = model.open(data, split=split, filters=filters)
+    dataset = model.open(data, split=split, filters=filters, **file_options)
     if dataset.labels is None:
         raise DataError("the data has no labels to score against")
     if model.classes:
         dataset = dataset.for_classes(model.classes, model.class_names)
     # Recordings are in no units but their own.
     encoder = model.encoder
-    if not encoder.sensor or (isinstance(encoder, Framed) and not intake.is_events(dataset[0][0])):
+    if not encoder.sensor or (
+        isinstance(encoder, Framed) and not intake.is_events(dataset.sample(0))
+    ):
         judged = next(intake.windows(dataset.limit(_JUDGED_SAMPLES), encoder, _JUDGED_SAMPLES))
         encoder.check_units(judged.pieces)
     dataset = dataset.limit(limit, seed)

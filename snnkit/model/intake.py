@@ -60,9 +60,8 @@ def windows(data: Dataset, stage: Encoder | Framer, size: int) -> Iterator[Windo
     pieces: list[Any] = []
     owners: list[int] = []
     held = 0
-    each = (sample for samples, _ in data.batches(_READ_AT_ONCE) for sample in samples)
-    for owner, sample in enumerate(each):
-        for piece in _cut(data, owner, sample, stage):
+    for owner, sample in enumerate(one_by_one(data)):
+        for piece in cut(data, owner, sample, stage):
             if len(pieces) == size or (held > _HELD_BYTES and owner != owners[-1]):
                 yield Windows(pieces, np.array(owners), owner)
                 pieces, owners, held = [], [], 0
@@ -73,7 +72,14 @@ def windows(data: Dataset, stage: Encoder | Framer, size: int) -> Iterator[Windo
     yield Windows(pieces, np.array(owners), len(data))
 
 
-def _cut(data: Dataset, index: int, sample: Any, stage: Encoder | Framer) -> Iterator[Any]:
+def one_by_one(data: Dataset) -> Iterator[Any]:
+    """The samples, read a few at a time and without their labels."""
+    for start in range(0, len(data), _READ_AT_ONCE):
+        yield from data.read(np.arange(start, min(start + _READ_AT_ONCE, len(data))))
+
+
+def cut(data: Dataset, index: int, sample: Any, stage: Encoder | Framer) -> Iterator[Any]:
+    """The windows of `sample`, at least one. An error names it by its `index` in `data`."""
     try:
         pieces = iter(stage.windows(sample) if is_events(sample) else (sample,))
         if (first := next(pieces, None)) is None:

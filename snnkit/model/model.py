@@ -86,13 +86,18 @@ class Model(Record):
         """Give a decision for each sample: for a classifier, the index of its class."""
         return self.readout.decide(self.outputs(samples, backend))
 
-    def open(self, data: Any, *, split: str | None = None, filters: Filters = ()) -> Dataset:
-        """Load data for `encode` or `runs`. Recordings pass `filters`, and then the model's own."""
+    def open(
+        self, data: Any, *, split: str | None = None, filters: Filters = (), **file_options: Any
+    ) -> Dataset:
+        """Load data for `encode` or `runs`. Recordings pass `filters`, and then the model's own.
+
+        `file_options` are `load_data`'s `size`, `time_unit` and `columns`.
+        """
         extra = chain(filters)
         model = replace(self, filters=(*extra, *self.filters)) if extra else self
-        samples = [data] if intake.is_events(data) else data
-        dataset = load_data(samples, split=split, shape=self.encoder.shape)
-        if extra and not intake.is_events(dataset.read(np.arange(1))[0]):
+        shape, sensor = self.encoder.shape, self.encoder.sensor
+        dataset = load_data(data, split=split, shape=shape, default_size=sensor, **file_options)
+        if extra and not intake.is_events(dataset.sample(0)):
             raise DataError(f"filters act on events, but {dataset.name} holds images")
         return intake.admitted(dataset, self.encoder, model.filters)
 

@@ -33,17 +33,18 @@ def verify(
     limit: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
+    **file_options: Any,
 ) -> Verification:
     """Compare every neuron at every step, on `data` or else on `limit` random inputs.
 
-    `filters` go in front of the model's own. Every window of a recording is compared.
+    `filters` and `file_options` are as in `Model.open`. Every window of a recording is compared.
     """
     from snnkit.deploy import verification  # numba takes a while to load
 
     model = as_model(model)
     size = min(model.batch_size, _BATCH)
     if data is not None:
-        dataset = model.open(data, split=split, filters=filters).limit(limit, seed)
+        dataset = model.open(data, split=split, filters=filters, **file_options).limit(limit, seed)
         total = len(dataset)
         inputs = ((spikes, batch.done) for spikes, batch in model.encode(dataset, size))
     elif split is not None:

@@ -57,16 +57,19 @@ def test_a_network_follows_its_dnn_from_binary_spikes(task, code, coding, tmp_pa
 @pytest.mark.parametrize(("code", "coding"), [("first-spike", "graded"), ("poisson", "rate")])
 def test_lava_gives_the_same_spikes(task, code, coding):
     result = snnkit.verify(converted(task, input=code, coding=coding, steps=8), task[1][:3])
-    assert result.spikes and not result.mismatches
+    assert result.spikes
+    assert not result.mismatches
 
 
-@pytest.mark.parametrize("code", INPUTS)
-def test_auto_finds_the_cheapest_steps_that_will_do(task, code):
+@pytest.mark.parametrize(("code", "blend"), [("poisson", 0), ("isi", 0.5), ("first-spike", 0.5)])
+def test_auto_finds_the_cheapest_steps_that_will_do(task, code, blend):
     net, x, *_ = task
-    blends = (x[:200] + x[200:]) / 2  # near ties, which few steps cannot settle
-    facts = snnkit.convert(net, blends, input=code, tolerance=4, mean=MEAN, std=STD).provenance
+    # The exact codes settle the plain samples in one step, so they get near ties.
+    samples = (1 - blend) * x[:200] + blend * x[200:]
+    facts = snnkit.convert(net, samples, input=code, tolerance=2, mean=MEAN, std=STD).provenance
     passed = [tried for tried in facts["candidates"] if tried["within_tolerance"]]
-    assert facts["within_tolerance"] and facts["steps"] > 1
+    assert facts["within_tolerance"]
+    assert facts["steps"] > 1
     assert facts["operations"] == min(tried["operations"] for tried in passed)
 
 
