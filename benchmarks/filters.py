@@ -6,6 +6,7 @@ python benchmarks/filters.py [EVENTS]
 import sys
 import time
 from datetime import timedelta
+from functools import partial
 
 import dv_processing as dv
 import numpy as np
@@ -32,7 +33,8 @@ def scene(size, count, clustered):
         .astype(int)
         for side, period in zip(size, (1e5, 7e4), strict=True)
     )
-    return make_events(x, y, t, rng.integers(0, 2, count))
+    # Not from time 0, where dv-processing lets every event pass.
+    return make_events(x, y, t + 10**6, rng.integers(0, 2, count))
 
 
 def dv_filter(events, size):
@@ -62,7 +64,7 @@ def best_seconds(jobs, rounds):
 
 def compare(title, events, size, rounds):
     jobs = {"dv-processing": dv_filter(events, size)}
-    jobs |= {spec: lambda f=filters.parse(spec): f(events) for spec in SPECS}  # noqa: B008
+    jobs |= {spec: partial(filters.parse(spec), events) for spec in SPECS}
     seconds = best_seconds(jobs, rounds)
     print(f"\n{size[0]} x {size[1]}, {len(events):,} events, {title}")
     for name, taken in seconds.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -77,8 +77,7 @@ class _Neighbourhood(State):
 
         def run(i: int) -> None:
             replay = events[replays[i] : cuts[i].start]
-            if len(replay):
-                states[i]._run(replay, size, np.empty(len(replay), np.bool_))
+            states[i]._run(replay, size, np.empty(len(replay), np.bool_))
             states[i]._run(events[cuts[i]], size, keep[cuts[i]])
 
         thread_map(run, range(len(cuts)))
@@ -87,13 +86,19 @@ class _Neighbourhood(State):
 
     def _run(self, events: Events, size: Size, keep: Keep) -> None:
         radius, window_us, needed = self._settings
-        if self._origin_us is None:
-            self._origin_us = int(events["t"][0])
-        times = self._times.covering(size)
         run = _spread_to_eight if radius == needed == 1 else _counter_for(radius)
-        self._origin_us = run(
-            events, times.ravel(), times.shape[1], self._origin_us, window_us, needed, keep
-        )
+        image = self._times.covering(size)
+        times, width = image.ravel(), image.shape[1]
+        while len(events):
+            clock, count = events["t"], len(events)
+            if self._origin_us is None:
+                self._origin_us = int(clock[0])
+            if clock[-1] > self._origin_us + _LATEST:
+                _move_origin(times, int(clock[0]) - self._origin_us)
+                self._origin_us = int(clock[0])
+                count = bisect_right(clock, self._origin_us + _LATEST)
+            run(events[:count], times, width, self._origin_us, window_us, needed, keep)
+            events, keep = events[count:], keep[count:]
 
 
 @kernel
@@ -105,26 +110,22 @@ def _spread_to_eight(
     window_us: int,
     _needed: int,
     keep: Keep,
-) -> int:
+) -> None:
     """The commonest setting. Writing to the neighbours is quicker than reading them."""
-    one, row = np.uint64(1), np.uint64(width)
+    one, two, row = np.uint64(1), np.uint64(2), np.uint64(width)
     for i in range(len(events)):
         event = events[i]
-        now = event["t"] - origin_us
-        if now > _LATEST:
-            _move_origin(times, now)
-            origin_us, now = event["t"], 0
-        pixel = _pixel(event, width, 1)
-        above, below = pixel - row, pixel + row
-        keep[i] = times[pixel] >= now - window_us
-        times[above - one] = times[above] = times[above + one] = now
-        times[pixel - one] = times[pixel + one] = now
-        times[below - one] = times[below] = times[below + one] = now
-    return origin_us
+        now = np.int32(event["t"] - origin_us)
+        above = np.uint64(event["y"]) * row + np.uint64(event["x"])
+        level, below = above + row, above + row + row
+        keep[i] = times[level + one] >= now - window_us
+        times[above] = times[above + one] = times[above + two] = now
+        times[level] = times[level + two] = now
+        times[below] = times[below + one] = times[below + two] = now
 
 
 @cache
-def _counter_for(radius: int) -> Callable[..., int]:
+def _counter_for(radius: int) -> Callable[..., None]:
     """A kernel for each radius, so that its square is read with no loop."""
 
     def correlate(
@@ -135,7 +136,7 @@ def _counter_for(radius: int) -> Callable[..., int]:
         window_us: int,
         needed: int,
         keep: Keep,
-    ) -> int:
+    ) -> None:
         # Working pixels out three events early lets the reads start sooner on a large sensor.
         last = len(events) - 1
         first = _pixel(events[0], width, radius)
@@ -145,12 +146,8 @@ def _counter_for(radius: int) -> Callable[..., int]:
             pixel, first, second = first, second, third
             third = _pixel(events[np.uint64(min(i + 3, last))], width, radius)
             now = events[i]["t"] - origin_us
-            if now > _LATEST:
-                _move_origin(times, now)
-                origin_us, now = events[i]["t"], 0
             keep[i] = count_around(times, pixel, width, radius, now - window_us) >= needed
             times[pixel] = now
-        return origin_us
 
     correlate.__qualname__ = f"correlate_{radius}"  # which names its file in the cache
     return kernel(correlate)
@@ -161,7 +158,7 @@ def _pixel(event: np.void, width: int, margin: int) -> np.uint64:
     return np.uint64((event["y"] + margin) * width + event["x"] + margin)
 
 
-@inlined
+@kernel
 def _move_origin(times: NDArray[np.int32], by_us: int) -> None:
     for i in range(len(times)):
         times[i] = max(times[i] - by_us, _LONG_AGO)

@@ -1,3 +1,4 @@
+import weakref
 from collections import defaultdict
 from fractions import Fraction
 from itertools import pairwise, product
@@ -15,6 +16,7 @@ EPOCH_US = 1_700_000_000_000_000
 SPECS = [
     "baf:s=1,t=40us",
     "baf:s=2,t=10us",
+    "stcf:k=20,t=40us,s=8",
     "baf:s=4,t=0us",
     "stcf:k=3,t=150us",
     "stcf:k=30,t=200us,s=6",
@@ -127,7 +129,7 @@ def test_a_filter_equals_its_definition_whole_and_in_chunks(spec, start_us, gap_
     assert np.array_equal(recording.events, before)
 
 
-@pytest.mark.parametrize("spec", [*SPECS[:5], "baf:t=1500us"])
+@pytest.mark.parametrize("spec", [*SPECS[:6], "baf:t=1500us"])
 def test_threads_change_nothing(spec, monkeypatch):
     monkeypatch.setattr(selection, "EVENTS_PER_THREAD", 100)
     monkeypatch.setenv("SNNKIT_THREADS", "3")
@@ -162,6 +164,21 @@ def test_a_mask_gives_a_window_as_soon_as_the_stream_has_passed_it():
     chunks = (recording.between(t, t + 100) for t in range(0, 2000, 100))
     assert next(filters.stream("mask:window=250us", chunks)).start_us == 0
     assert next(chunks).start_us == 300
+
+
+@pytest.mark.parametrize(("spec", "afresh"), [("mask", True), ("mask:window=200us", False)])
+def test_a_mask_holds_few_chunks(spec, afresh):
+    recording, made = noise(), []
+
+    def chunks():
+        for t in range(0, 2000, 100):
+            events = recording.between(t, t + 100).events.copy()
+            made.append(weakref.ref(events))
+            assert sum(alive() is not None for alive in made) <= 6
+            yield Recording(events, recording.size, t, t + 100)
+
+    streamed = filters.stream(spec, chunks if afresh else chunks())
+    assert Recording.joined(streamed) == filters.apply(spec, recording.between(0, 2000))
 
 
 @pytest.mark.parametrize("name", filters.FILTERS)
