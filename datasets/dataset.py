@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -81,11 +81,11 @@ class Dataset:
     def __len__(self) -> int:
         return self.size
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: SupportsIndex) -> Any:
         sample = self.sample(index)
         return sample if self.labels is None else (sample, self.labels[index])
 
-    def sample(self, index: int) -> Any:
+    def sample(self, index: SupportsIndex) -> Any:
         """Read one sample, without its label."""
         return self.read(np.array([range(self.size)[index]]))[0]
 

@@ -18,6 +18,7 @@ BY_HAND = {
     "det": "DET's authors link to its images and labels from https://github.com/Spritea/DET",
 }
 """The data sets that tonic lacks."""
+_TONIC = "ASLDVS CIFAR10DVS DVSGesture DVSLip NCALTECH101 NMNIST POKERDVS SHD SSC"
 
 
 def download(name: str, folder: PathLike) -> Path:
@@ -51,18 +52,9 @@ def _tonic_sources() -> dict[str, Any]:
         import tonic
     except ImportError as error:
         raise DataError("downloading needs tonic: pip install 'snnkit[tonic]'") from error
-    names = [
-        "ASLDVS",
-        "CIFAR10DVS",
-        "DVSGesture",
-        "DVSLip",
-        "NCALTECH101",
-        "NMNIST",
-        "POKERDVS",
-        "SHD",
-        "SSC",
-    ]
-    return {_key(n): getattr(tonic.datasets, n) for n in names if hasattr(tonic.datasets, n)}
+    return {
+        _key(n): getattr(tonic.datasets, n) for n in _TONIC.split() if hasattr(tonic.datasets, n)
+    }
 
 
 def _fetch(source: Any, folder: Path, split: dict[str, Any]) -> Path:

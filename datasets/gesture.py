@@ -72,7 +72,8 @@ def read_gestures(path: Path, request: Request, repeats: bool = True) -> Dataset
 def _read_trials(path: Path, request: Request, repeats: bool) -> Dataset | None:
     lists = {split: path / f"trials_to_{split}.txt" for split in _PUBLISHED_TRIALS}
     listed = any(file.exists() for file in lists.values())
-    if not (listed or (any(path.glob(f"*{_LABELS}")) and any(path.glob("*.aedat")))):
+    paired = any(path.glob(f"*{_LABELS}")) and any(path.glob("*.aedat"))
+    if not (listed or paired or any(path.glob(f"user[0-9][0-9]_*{_LABELS}"))):
         return None
     present = {
         file.name.removesuffix(".aedat").removesuffix(_LABELS)
@@ -150,7 +151,10 @@ def _class_names(mapping: Path) -> tuple[str, ...]:
     for number, row in enumerate(rows, 1):
         if row.whole("label") != number:
             raise row.error(f"labels must count from 1, each once, so {number} was expected")
-    return tuple(row.cells["action"] for row in rows)
+    names = tuple(row.cells["action"] for row in rows)
+    if not all(names) or len(set(names)) < len(names):
+        raise DataError(f"cannot read {mapping}: each action needs a name of its own")
+    return names
 
 
 def _label_notes(rows: dict[str, list[Gesture]], names: Sequence[str], repeats: bool) -> list[str]:
@@ -160,9 +164,13 @@ def _label_notes(rows: dict[str, list[Gesture]], names: Sequence[str], repeats: 
         if extra := sum(max(0, count[label] - 1) for count in counts.values()):
             rule = "each row is a sample" if repeats else "only a trial's first is a sample"
             notes.append(f"{name} is repeated within trials ({extra} more in all); {rule}")
-        if lacking := [trial for trial, count in counts.items() if not count[label]]:
-            notes.append(f"{name} has no row, so no sample, in {_few(lacking)}")
-    return notes
+    lacking = [
+        f"{name} in {trial}"
+        for trial, count in counts.items()
+        for label, name in enumerate(names)
+        if not count[label]
+    ]
+    return notes + [f"no row, so no sample, for {_few(lacking)}"] * bool(lacking)
 
 
 def _few(names: Sequence[str], most: int = 3) -> str:

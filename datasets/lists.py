@@ -46,13 +46,17 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
             if set(wanted) <= set(keys):
                 places, start = [keys.index(key) for key in wanted], index + 1
                 width = max(place for place, key in enumerate(keys) if key) + 1
+                if line.startswith("#"):  # a comment need not be separated as the rows are
+                    separator = _separator(next(filter(_key, lines[start:]), ""))
                 break
     else:
-        separator, width = _separator(next(filter(_key, lines), "")), len(columns)
+        first = next((line for line in lines if _key(line) and line[0] != "#"), "")
+        separator, width = _separator(first), len(columns)
     rows = []
     for number, line in enumerate(lines[start:], start + 1):
         cells = _cells(line, separator)
-        if not any(cells) or line.lstrip().startswith("#"):
+        # A row that starts with a spreadsheet's `#REF!` is no comment.
+        if not any(cells) or re.match(r"\s*#(?![A-Z][A-Z/0]+[!?]?(\W|$))", line):
             continue
         if len(cells) <= max(places) or any(cells[width:]):
             raise Row(path, number, {}).error(f"expected {', '.join(columns)}, got {line[:80]!r}")

@@ -19,6 +19,7 @@ from snnkit.datasets.layout import Request, split_within, subfolders, visible
 from snnkit.datasets.ncars import read_ncars
 from snnkit.datasets.nmnist import read_nmnist
 from snnkit.datasets.npz import read_npy, read_npz
+from snnkit.datasets.recordings import is_recording as is_recording
 from snnkit.datasets.recordings import read_recordings
 from snnkit.datasets.streams import from_events
 from snnkit.datasets.transformed import Transformed

@@ -14,6 +14,7 @@ from snnkit.datasets.folders import Samples, files_under, find_samples
 from snnkit.datasets.formats import SUFFIXES, read_recording, stated_size
 from snnkit.datasets.images import is_image
 from snnkit.datasets.layout import Request, number_order
+from snnkit.datasets.npz import holds_events
 from snnkit.errors import DataError
 from snnkit.events import Recording, Size
 
@@ -26,12 +27,18 @@ def read_recordings(path: Path, request: Request) -> Dataset | None:
     """Find the recordings, and the one sensor that they are of."""
     if not _holds_recordings(path):
         return None
-    found = find_samples(path, request, _is_recording)
+    found = find_samples(path, request, _is_sample)
     if not found.files:
         return None
     size, notes = (request.size, ()) if request.size else _sensor(path, request)
     read = partial(read_recording, size=size, time_unit=request.time_unit, columns=request.columns)
     return replace(from_files(found, read, size, "recordings"), notes=notes)
+
+
+def is_recording(path: Path) -> bool:
+    """Whether `path` is one file of events, and not a folder or an array of samples."""
+    suffix = path.suffix.lower()
+    return suffix in SUFFIXES and path.is_file() and (suffix != ".npy" or holds_events(path))
 
 
 def from_files(
@@ -75,7 +82,7 @@ def share_of(dataset: Dataset, published: dict[str, int]) -> Dataset:
 
 def _sensor(path: Path, request: Request) -> tuple[Size, tuple[str, ...]]:
     """Look at every split, so that a model trained on one fits the others."""
-    files = files_under(path, _is_recording)
+    files = files_under(path, _is_sample)
     options: dict[str, Any] = {"time_unit": request.time_unit, "columns": request.columns}
     stated = {size: file for file in files if (size := stated_size(file, **options))}
     if len(stated) > 1:
@@ -87,18 +94,18 @@ def _sensor(path: Path, request: Request) -> tuple[Size, tuple[str, ...]]:
     return size, ("no file states the sensor's size, so it is the smallest that holds every event",)
 
 
-def _is_recording(path: Path) -> bool:
+def _is_sample(path: Path) -> bool:
     about = path.name.lower().startswith(("readme", "license", "licence"))
     return path.suffix.lower() in SUFFIXES and not about
 
 
 def _holds_recordings(path: Path) -> bool:
     """Tell recordings with previews from images with notes, by the first few files."""
-    files = files_under(path, lambda p: _is_recording(p) or is_image(p), _SURVEYED_FILES)
-    recordings = [file for file in files if _is_recording(file)]
+    files = files_under(path, lambda p: _is_sample(p) or is_image(p), _SURVEYED_FILES)
+    recordings = [file for file in files if _is_sample(file)]
     if any(file.suffix.lower() not in _AMBIGUOUS for file in recordings):
         return True
-    return bool(recordings) and len(recordings) == len(files)
+    return 2 * len(recordings) > len(files)
 
 
 def holds_one_recording(path: Path) -> bool:

@@ -50,8 +50,8 @@ def from_events(data: Any, request: Request) -> Dataset | None:
 
 
 def _is_events(value: Any) -> bool:
-    fields = getattr(getattr(value, "dtype", None), "names", None)
-    return isinstance(value, Recording) or bool(fields and value.ndim == 1)
+    is_table = isinstance(value, np.ndarray) and value.ndim == 1 and bool(value.dtype.names)
+    return is_table or isinstance(value, Recording)
 
 
 def _is_pair(item: Any) -> bool:

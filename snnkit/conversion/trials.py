@@ -65,11 +65,11 @@ class Bench:
         if overflowing:
             return self.attempt(coding, _more(headroom, overflowing))
         first = [name for name in operations if _reads_only_input(fitted.model, name)]
-        count = len(data.held_out)
+        count, labels = len(data.held_out), data.held_out.labels
         return Trial(
             coding,
             fitted,
-            compare(self._wanted, outputs, data.held_out.labels),
+            compare(self._wanted, outputs, None if labels is None else labels[:]),
             operations.total() / count,
             sum(operations[name] for name in first) / count,
         )
