@@ -15,7 +15,7 @@ import numpy as np
 from snnkit import encoding
 from snnkit.datasets import Dataset, load_data
 from snnkit.datasets.rows import reading
-from snnkit.encoding import BinFrames, Encoder, Framed, Framer, TimeBins
+from snnkit.encoding import BinFrames, Encoder, Framed, Framer, LaneFrames, TimeBins
 from snnkit.errors import OptionError
 from snnkit.events import Size
 from snnkit.filters import Filter, Filters, chain
@@ -64,8 +64,13 @@ def open_front(
             raise OptionError("filters act on events, so they need an encoder that takes them")
         return None
 
+    if isinstance(made_by, LaneFrames) and split is None:
+        with reading(Path(data)), np.load(data) as file:
+            source = file["x"]  # its y holds masks, which load_data does not take for labels
+    else:
+        source = data
     dataset = load_data(
-        data, split=split, default_split="train", size=size, time_unit=time_unit, columns=columns
+        source, split=split, default_split="train", size=size, time_unit=time_unit, columns=columns
     ).limit(limit, seed)
     if isinstance(encoder, str):
         sensor = made_by.sensor if made_by else dataset.sensor_size or size

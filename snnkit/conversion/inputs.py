@@ -68,7 +68,7 @@ def relayed(network: Network, coding: Coding) -> Network:
     if coding.kind == "graded":
         relays.append(("input count", Sigma(), 1))
     populations, wires = [Population(INPUT, shape, Input())], []
-    each = np.arange(math.prod(shape))
+    each = np.arange(math.prod(shape), dtype=np.int32)
     for name, neuron, weight in relays:
         weights = np.full(len(each), weight)
         wires.append(Sparse(populations[-1].name, name, weights, sources=each, targets=each))

@@ -85,8 +85,7 @@ class BinFrames(Framer):
 
 def _frames(framer: Framer, pieces: Any) -> NDArray[Any]:
     """Frame a batch, unless it is frames already."""
-    first = pieces[0] if len(pieces) else None
-    is_array = isinstance(first, np.ndarray) and not first.dtype.names
-    if is_array and (framer.sensor or np.size(first) == np.prod(framer.shape)):
+    is_array = len(pieces) and isinstance(pieces[0], np.ndarray) and not pieces[0].dtype.names
+    if is_array and (framer.sensor or pieces[0].size == np.prod(framer.shape)):
         return np.asarray(pieces)
     return framer(pieces)

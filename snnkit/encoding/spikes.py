@@ -33,7 +33,8 @@ class SpikeImage(ImageEncoder):
     def intensities(self, samples: ArrayLike) -> NDArray[np.float32]:
         """Give `[batch, *shape]`, from 0 to 1."""
         low, high = self._spread(self.low), self._spread(self.high)
-        return ((fit_images(samples, self.shape).clip(low, high) - low) / (high - low)).clip(0, 1)
+        clipped = fit_images(samples, self.shape).clip(low, high)
+        return np.asarray((clipped - low) / (high - low))
 
     def random_spikes(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         low, high = self._spread(self.low), self._spread(self.high)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from snnkit.encoding import Framed
 from snnkit.errors import DataError
 from snnkit.files import PathLike
 from snnkit.filters import Filters
@@ -64,17 +63,14 @@ def evaluate(
     """
     model = as_model(model)
     dataset = model.open(data, split=split, filters=filters, **file_options)
+    holds_events = intake.is_events(dataset.sample(0))  # which also refuses the wrong kind
     if dataset.labels is None:
         raise DataError("the data has no labels to score against")
     if model.classes:
         dataset = dataset.for_classes(model.classes, model.class_names)
-    # Recordings are in no units but their own.
-    encoder = model.encoder
-    if not encoder.sensor or (
-        isinstance(encoder, Framed) and not intake.is_events(dataset.sample(0))
-    ):
-        judged = next(intake.windows(dataset.limit(_JUDGED_SAMPLES), encoder, _JUDGED_SAMPLES))
-        encoder.check_units(judged.pieces)
+    if not holds_events:
+        judged = intake.windows(dataset.limit(_JUDGED_SAMPLES), model.encoder, _JUDGED_SAMPLES)
+        model.encoder.check_units(next(judged).pieces)
     dataset = dataset.limit(limit, seed)
 
     readout, done, score, counted = model.readout, 0, 0.0, Counter[str]()

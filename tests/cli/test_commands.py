@@ -107,7 +107,7 @@ def test_verify_fails_on_a_mismatch(monkeypatch):
         ("inspect 'two\nlines'", r"two\nlines"),
         ("evaluate data.npz data.npz", "not a snnkit model"),
         ("evaluate cut.h5 data.npz", "cut short"),
-        ("evaluate net.h5 net.h5", "is not an .npz"),
+        ("evaluate net.h5 net.h5", "cannot read net.h5: it must hold one table of events"),
         ("evaluate net.h5 wide.npz", "have shape (1, 1, 5)"),
         ("evaluate net.h5 nan.npz", "NaN"),
         ("evaluate net.h5 data.npz --split test", "it is not split"),

@@ -98,16 +98,16 @@ def test_time_bins_can_be_a_dnns_frames(folder, spec, tmp_path):
     )
 
 
-def test_a_dnn_of_cropped_images_takes_whole_ones():
-    spec, images = (
-        "det:size=16x12,top=3,bottom=1,resize=4x2,mask-size=2x1",
-        np.random.default_rng(0).random((40, 12, 16)),
-    )
+def test_a_dnn_of_cropped_images_takes_whole_ones(tmp_path):
+    spec = "det:size=16x12,top=3,bottom=1,resize=4x2,mask-size=2x1"
+    images = np.random.default_rng(0).random((40, 12, 16))
     small = encoding.parse(spec)(images)
     dnn = trained(small, np.arange(40) % 2, steps=1)
     model = snnkit.convert(dnn, images, encoder=spec, coding="graded")
     assert np.allclose(model.outputs(images), dnn(torch.tensor(small)).detach(), atol=0.01)
     assert np.array_equal(model.outputs(images), model.outputs(small))
+    np.savez(tmp_path / "lanes.npz", x=small, y=np.ones((40, 1, 2), bool), encoder=spec)
+    assert snnkit.convert(dnn, tmp_path / "lanes.npz", coding="graded") == model
 
 
 def test_a_front_that_does_not_fit_is_refused(net, folder, frames):
