@@ -70,6 +70,7 @@ def test_a_page_runs(page, given):
     ("example", "printed"),
     [
         ("network_by_hand.py", r"engine: fires at steps \[4\]\nlava: fires at steps \[4\]"),
+        ("convert_events.py", r"DNN: [6-9]\d.*\nSNN: [6-9]\d.*\nLava: 0 mismatches"),
         ("convert_torch.py", r"DNN: 9\d.*\ngraded: 9\d.*\nrate: (89|9\d)"),
     ],
 )
