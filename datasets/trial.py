@@ -35,7 +35,8 @@ class Trial:
             file.seek(first)
             content = header + file.read(stop - first)
             source = Source(self._path, io.BytesIO(content), len(content), None, None, True)
-            (events,) = list(aedat.read_3(source).blocks) or [np.empty(0, EVENT)]
+            blocks = list(aedat.read_3(source).blocks) or [np.empty(0, EVENT)]
+            events = Recording.joined(Recording(block, self._size, 0, 0) for block in blocks).events
             events = Recording.of(events, self._size).between(start_us, stop_us).events
         events["t"] -= start_us
         return Recording(events, self._size, 0, stop_us - start_us)

@@ -62,10 +62,10 @@ def test_a_gesture_is_read_without_the_rest_of_its_trial(ibm):
     assert data.sample(0) == first == pickle.loads(pickle.dumps(data)).sample(0)
 
 
-def test_a_gesture_may_span_an_overflow_of_the_clock_or_hold_no_events(tmp_path):
-    events = random_events(0, (128, 128), count=200)
+def test_a_gesture_may_be_long_span_an_overflow_or_be_silent(tmp_path):
+    events = random_events(0, (128, 128), count=100_000)  # more than is decoded at a time
     events["t"] += 2**31 - 40_000
-    start, stop = 2**31 - 9000, 2**31 + 9000
+    start, stop = 2**31 - 30_000, 2**31 + 30_000
     put(tmp_path / "mine.aedat", aedat3(events))
     put(tmp_path / "mine_labels.csv", f"{HEADER}1,{start},{stop}\n2,5,10\n")
     crossing, silent = load_data(tmp_path).samples()
