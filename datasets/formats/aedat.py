@@ -157,10 +157,7 @@ def _decode_3(raw: Bytes, out: Events, state: State, left: int) -> tuple[int, in
     at = made = 0
     while True:
         count = min(events, (len(raw) - at) // 8, len(out) - made)
-        for index in range(count):
-            word, t = little32(raw, at + 8 * index), little32(raw, at + 8 * index + 4)
-            put(out, made, word >> 17, word >> 2 & 0x7FFF, base | t & 0x7FFFFFFF, word >> 1 & 1)
-            made += word & 1 | unmarked  # the next event overwrites one that is not valid
+        made += _polarity_events(raw[at : at + 8 * count], out[made:], base, unmarked)
         at, events = at + 8 * count, events - count
         if events:
             break
@@ -193,6 +190,24 @@ def _decode_3(raw: Bytes, out: Events, state: State, left: int) -> tuple[int, in
         at, padding = at + _PACKET_BYTES, size * capacity - 8 * events
     state[0], state[1], state[2], state[3], state[4] = events, padding, base, camera, unmarked
     return at, made, 0
+
+
+@inlined
+def _polarity_events(raw: Bytes, out: Events, base: int, unmarked: int) -> int:
+    count, valid = len(raw) // 8, 1
+    for index in range(count):
+        word = little32(raw, 8 * index)
+        t = base | little32(raw, 8 * index + 4) & 0x7FFFFFFF
+        put(out, index, word >> 17, word >> 2 & 0x7FFF, t, word >> 1 & 1)
+        valid &= word
+    if valid or unmarked:
+        return count
+    made = 0  # invalid events are rare, so it is quicker to take them out afterwards
+    for index in range(count):
+        event = out[index]
+        put(out, made, event.x, event.y, event.t, event.p)
+        made += little32(raw, 8 * index) & 1
+    return made
 
 
 _AEDAT2_DVS128 = Codec(_decode_dvs128, 8, ("is not a DVS128 event",))

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from snnkit.datasets.formats.binary import MAX_HEADER_BYTES
 from snnkit.datasets.formats.contents import Contents, Source
 from snnkit.errors import DataError
 from snnkit.events import Events, check_size, make_events
@@ -16,7 +17,7 @@ _MAGIC_BYTES = len(b"#!AER-DAT4.0\r\n")
 def read(source: Source) -> Contents:
     import aedat
 
-    _check_lengths(source)
+    _check_structure(source)
     with _panics_as_errors():
         decoder = aedat.Decoder(source.path)
         cameras = [s for s in decoder.id_to_stream().values() if s["type"] == "events"]
@@ -33,7 +34,7 @@ def read(source: Source) -> Contents:
     return Contents(blocks(), size, from_camera=True)
 
 
-def _check_lengths(source: Source) -> None:
+def _check_structure(source: Source) -> None:
     """Walk the packets: the library allocates what each claims, and ends quietly at a cut."""
 
     def number(code: str, offset: int) -> int:
@@ -43,12 +44,18 @@ def _check_lengths(source: Source) -> None:
         except struct.error:
             raise DataError(f"it is cut short at byte {source.length}, or damaged") from None
 
-    # The header is a flatbuffer, whose second field says where the packets end.
+    # The header is a flatbuffer. Its second field says where the packets end.
     header = _MAGIC_BYTES + 4
     table = header + number("<I", header)
-    field = number("<H", table - number("<i", table) + 6)
-    end = number("<q", table + field) if field else -1
+    fields = table - number("<i", table)
+    end = number("<q", table + field) if (field := number("<H", fields + 6)) else -1
     record, offset = _MAGIC_BYTES, header + number("<I", _MAGIC_BYTES)
+    # Its third is XML, and the library aborts the process if that is not UTF-8.
+    pointer = table + number("<H", fields + 8)
+    length = number("<I", pointer + number("<I", pointer))
+    if not source.file.tell() + length <= offset <= min(source.length, MAX_HEADER_BYTES):
+        raise DataError(f"it is cut short or damaged in its header, before byte {offset}")
+    source.file.read(length).decode()
     while offset < (end if end >= 0 else source.length) and offset + 8 <= source.length:
         record, offset = offset, offset + 8 + number("<I", offset + 4)
     if offset > source.length or offset != (end if end >= 0 else source.length):

@@ -18,8 +18,9 @@ from snnkit.events import EVENT, Events, Recording, Size, check_size
 Bytes = NDArray[np.uint8]
 State = NDArray[np.int64]
 
-READ_BYTES = 1 << 18
+READ_BYTES = 1 << 20
 """Small enough that what was read is still in the cache when it is decoded."""
+WRITE_BYTES = 1 << 22
 MAX_HEADER_BYTES = 1 << 22
 MIN_ROOM = 12
 """The most events that one record holds, which is in EVT3."""
@@ -59,12 +60,13 @@ def _blocks(source: Source, codec: Codec, offset: int) -> Iterator[Events]:
             left = source.length - offset
             length = source.file.readinto(raw[:left])  # type: ignore[attr-defined]
             used, made, fault = codec.decode(raw[:length], out[count:], state, left)
-            offset, count = offset + used, count + made
+            offset += used
             if fault:
                 raise DataError(f"the record at byte {offset} {codec.faults[fault - 1]}")
             if not used:
                 raise _cut(source, offset)
-        yield out[:count]
+            yield out[count : count + made]  # now, to be checked while it is in the cache
+            count += made
 
 
 def _cut(source: Source, offset: int) -> DataError:
@@ -113,7 +115,7 @@ def write_packed(
 ) -> None:
     """Write `header(span, count)`, which has one length, then the buffers that `pack` gives."""
     span, count = None, 0
-    with path.open("wb") as file:
+    with path.open("wb", buffering=WRITE_BYTES) as file:
         for chunk in chunks:
             start_us = chunk.start_us if span is None else span.start_us
             span = Recording(chunk.events[:0].copy(), chunk.size, start_us, chunk.stop_us)

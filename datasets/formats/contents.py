@@ -26,7 +26,7 @@ class Source(NamedTuple):
     time_unit: str | None
     columns: tuple[str, ...] | None
     whole: bool
-    """All events will be kept, so one large block saves joining small ones."""
+    """All events will be kept, so blocks that are slices of one array save a copy."""
 
 
 class Contents(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from stat import S_ISREG
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -134,39 +134,58 @@ def _opened(
             yield reader(Source(path, file, status.st_size, time_unit, names, whole))
 
 
+class _Seen(NamedTuple):
+    """The extremes of some events."""
+
+    x: int = 0
+    y: int = 0
+    first: int = MAX_TIME_US
+    last: int = -MAX_TIME_US
+    step_back: int = 0
+
+    def then(self, later: _Seen) -> _Seen:
+        return _Seen(
+            max(self.x, later.x),
+            max(self.y, later.y),
+            min(self.first, later.first),
+            max(self.last, later.last),
+            max(self.step_back, later.step_back, self.last - later.first),
+        )
+
+
 class _Survey:
     """Passes a file's blocks on, checking them, and keeps the size and span that they show."""
 
     def __init__(self, contents: Contents, size: Size | None) -> None:
         self._contents, self._size = contents, size and check_size(size)
-        # The largest x and y, the first and last time, and the largest step back.
-        self._seen = np.array([0, 0, MAX_TIME_US, -MAX_TIME_US, 0])
+        self._seen = _Seen()
         if contents.span:
             check_span(*contents.span)
 
     def __iter__(self) -> Iterator[Events]:
         for block in self._contents.blocks:
             if len(block):
-                _survey(block, self._seen)
+                self._seen = self._seen.then(_Seen(*_extremes(block)))
                 self._check()
                 yield block
 
     @property
     def size(self) -> Size:
-        return self._size or (int(self._seen[0]) + 1, int(self._seen[1]) + 1)
+        return self._size or (self._seen.x + 1, self._seen.y + 1)
 
     @property
     def span(self) -> Span:
-        first, last = self._seen[2:4].tolist()
+        first, last = self._seen.first, self._seen.last
         return self._contents.span or ((first, last + 1) if first <= last else (0, 0))
 
     def in_order(self, blocks: list[Events]) -> Events:
-        parts = [Recording(block, self.size, 0, 0) for block in blocks or [np.empty(0, EVENT)]]
-        events = Recording.joined(parts).events
-        return events.take(np.argsort(events["t"], kind="stable")) if self._seen[4] else events
+        events = _joined(blocks)
+        if not self._seen.step_back:
+            return events
+        return events.take(np.argsort(events["t"], kind="stable"))
 
     def _check(self) -> None:
-        x, y, first, last, step_back = self._seen.tolist()
+        x, y, first, last, step_back = self._seen
         width, height = check_size(self.size)
         if x >= width or y >= height:
             raise DataError(
@@ -180,15 +199,26 @@ class _Survey:
         check_span(start_us, stop_us)
 
 
+def _joined(blocks: list[Events]) -> Events:
+    """Join blocks, with no copy if they lie side by side at the start of one array."""
+    if len(blocks) <= 1:
+        return blocks[0] if blocks else np.empty(0, EVENT)
+    if (base := blocks[0].base) is not None and all(block.base is base for block in blocks):
+        length = sum(block.nbytes for block in blocks)
+        if blocks[-1].ctypes.data + blocks[-1].nbytes == base.ctypes.data + length:
+            return base.view(np.uint8)[:length].view(EVENT)
+    return Recording.joined(Recording(block, (1, 1), 0, 0) for block in blocks).events
+
+
 @kernel
-def _survey(events: Events, seen: Any) -> None:
-    x, y, last = seen[0], seen[1], seen[3]
-    seen[2] = min(seen[2], events[0].t)
+def _extremes(events: Events) -> tuple[int, int, int, int, int]:
+    x, y, last = events[0].x, events[0].y, events[0].t
+    first, step_back = last, 0
     for index in range(len(events)):
         event = events[index]
         x, y = max(x, event.x), max(y, event.y)
         if event.t >= last:
             last = event.t
         else:
-            seen[2], seen[4] = min(seen[2], event.t), max(seen[4], last - event.t)
-    seen[0], seen[1], seen[3] = x, y, last
+            first, step_back = min(first, event.t), max(step_back, last - event.t)
+    return x, y, first, last, step_back

@@ -73,3 +73,9 @@ def test_a_cut_aedat_4_file_is_refused(real_data, saved):
     for length in 20, 500, len(content) // 2:
         with pytest.raises(DataError, match=r"cut\.aedat4.*cut short.*byte \d+"):
             read_events(saved("cut.aedat4", content[:length]))
+
+
+def test_an_aedat_4_header_that_is_not_text_is_refused(real_data, saved):
+    content = real_data("formats/aedat4/tonic_sample.aedat4").read_bytes()
+    with pytest.raises(DataError, match="damaged"):
+        read_events(saved("a.aedat4", content.replace(b"outInfo", b"out\xdcnfo", 1)))
