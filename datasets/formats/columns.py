@@ -130,8 +130,11 @@ def _microseconds(times: NDArray[Any], unit: str) -> NDArray[Any]:
             raise DataError(f"an event's time cannot be {extreme} {unit}")
     if times.dtype.kind == "f":
         if scale > 1:
-            return np.floor(times.astype(np.float64) * int(scale) + 0.5).astype(np.int64)
-        if (broken := times % 1 != 0).any():
+            times, scale = (
+                np.floor(times.astype(np.float64) * int(scale) + 0.5),
+                TIME_UNITS_US["us"],
+            )
+        elif (broken := times % 1 != 0).any():
             raise DataError(f"a time of {times[broken][0]} {unit} is not whole: is the unit right?")
     whole: NDArray[Any] = times.astype(np.int64)
     return whole * int(scale) if scale >= 1 else (whole + 500) // 1000

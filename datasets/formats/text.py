@@ -28,6 +28,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 # A comment's mark has a space after it, since "#N/A" is a spreadsheet's damaged number.
 _NO_EVENT = re.compile(r'(?m)^(?:[ \t,;|"]+| *[#%](?: .*)?)$')
 _WORDS = {"true": "1", "false": "0", "off": "0", "on": "1", "\u2212": "-"}
+_MAY_BE_POLARITY = re.compile(r"(?i)[-+\u2212]?[012]([.,]0*)?|[-+]|true|false|on|off")
 _LINE_BYTES = 36
 """No line that we write is longer."""
 
@@ -44,7 +45,11 @@ def read(source: Source) -> Contents:
     # Only titles and unused columns have letters outside ASCII, so their encoding is no matter.
     text = io.TextIOWrapper(source.file, encoding="utf-8-sig", errors="replace")
     table = _find_table(text)
-    layout = columns.layout_of(source, table.names)
+    names = list(table.names)
+    for place, cell in enumerate(_cells(table.first_line, table.delimiter)[: len(names)]):
+        if not (columns.role_of(names[place]) or _MAY_BE_POLARITY.fullmatch(cell)):
+            names[place] = ""  # a column of notes, which needs no explaining
+    layout = columns.layout_of(source, names)
     return Contents(columns.events_of(_blocks(text, table, layout), layout.time_unit), table.size)
 
 

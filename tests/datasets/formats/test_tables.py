@@ -27,6 +27,10 @@ def test_text_gives_the_same_events_however_it_was_saved(saved, content, options
     assert read_events(saved("a.csv", content), **options).tolist() == EVENTS
 
 
+def test_events_with_no_polarity_are_on(saved):
+    assert read_events(saved("a.csv", "x,y,t_us,remarks\n1,2,3,fine\n")).tolist() == [(1, 2, 3, 1)]
+
+
 def test_unix_times_keep_every_microsecond(saved):
     for name, time in ("t_s", "1718320899.149165"), ("t_ns", "1718320899149165499"):
         events = read_events(saved("a.dat", f"x,y,{name}\n1,2,{time}\n"))
