@@ -136,5 +136,5 @@ def _microseconds(times: NDArray[Any], unit: str) -> NDArray[Any]:
             )
         elif (broken := times % 1 != 0).any():
             raise DataError(f"a time of {times[broken][0]} {unit} is not whole: is the unit right?")
-    whole: NDArray[Any] = times.astype(np.int64)
-    return whole * int(scale) if scale >= 1 else (whole + 500) // 1000
+    whole = times.astype(np.int64)
+    return np.asarray(whole * int(scale) if scale >= 1 else (whole + 500) // 1000)
