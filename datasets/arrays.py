@@ -39,11 +39,13 @@ def from_samples(items: Any, labels: NDArray[np.int64] | None) -> Dataset:
     return Dataset(len(items), each(partial(_read_item, items), range(len(items)), _joined), labels)
 
 
-def as_labels(y: Any) -> NDArray[np.int64]:
-    """Class numbers, from a list, a row or a column of them, or from one-hot rows."""
+def as_labels(y: Any) -> NDArray[Any]:
+    """Class numbers (from a list, a row, a column or one-hot rows), or boolean masks."""
     labels = _array(y)
     if labels.dtype.kind not in "biuf":
         raise DataError(f"labels must be class numbers, got {labels.dtype.name}")
+    if labels.ndim == 3 and labels.dtype == np.bool_:
+        return labels
     wide = labels.ndim == 2 and labels.shape[1] > 1
     if wide and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         return np.asarray(labels.argmax(axis=1), np.int64)

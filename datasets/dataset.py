@@ -133,7 +133,7 @@ class Dataset:
         """
         if self.labels is None:
             return self
-        if isinstance(self.labels, Masks):
+        if isinstance(self.labels, Masks) or self.labels.ndim > 1:
             raise DataError(f"{self.name} is labelled with masks, but the model gives classes")
         if not self.class_names:
             if (top := self.labels.max(initial=0)) >= count:

@@ -15,6 +15,9 @@ from snnkit.events import Size
 
 T = TypeVar("T")
 
+SIMULATED = "simulated.json"
+"""The file that marks a folder as written by the simulator."""
+
 _SPELLINGS = {
     "train": ("train", "training"),
     "test": ("test", "testing", "t10k"),

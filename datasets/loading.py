@@ -15,11 +15,10 @@ from snnkit.datasets.det import read_det
 from snnkit.datasets.gesture import read_gestures
 from snnkit.datasets.idx import read_idx
 from snnkit.datasets.images import read_image_folders
-from snnkit.datasets.layout import Request, split_within, subfolders, visible
+from snnkit.datasets.layout import SIMULATED, Request, split_within, subfolders, visible
 from snnkit.datasets.ncars import read_ncars
 from snnkit.datasets.nmnist import read_nmnist
 from snnkit.datasets.npz import read_npy, read_npz
-from snnkit.datasets.recordings import is_recording as is_recording
 from snnkit.datasets.recordings import read_recordings
 from snnkit.datasets.streams import from_events
 from snnkit.datasets.transformed import Transformed
@@ -91,7 +90,7 @@ def open_path(path: PathLike, request: Request, layouts: Mapping[str, Reader]) -
         for name, reader in layouts.items():
             for folder in _unwrapped(root) if name in PUBLISHED else [root]:
                 if (dataset := reader(folder, request)) is not None:
-                    return replace(dataset, name=str(path))
+                    return _marked(replace(dataset, name=str(path)), folder)
         for folder in _unwrapped(root):
             for archive in filter(is_archive, visible(folder) if folder.is_dir() else [folder]):
                 raise still_packed(archive)
@@ -99,6 +98,14 @@ def open_path(path: PathLike, request: Request, layouts: Mapping[str, Reader]) -
         raise DataError(f"cannot read {error.filename or path}: {error.strerror}") from error
     *others, last = layouts
     raise DataError(f"{path} is not {', '.join(others)}{' or ' if others else ''}{last}")
+
+
+def _marked(dataset: Dataset, folder: Path) -> Dataset:
+    """Say so if `folder`, or the one whose split it is, was written by the simulator."""
+    if not any((place / SIMULATED).is_file() for place in (folder, folder.resolve().parent)):
+        return dataset
+    note = f"simulated scenes, laid out as {dataset.title} is"
+    return replace(dataset, title=f"simulated {dataset.title}", notes=(note,))
 
 
 def _unwrapped(path: Path) -> Iterator[Path]:

@@ -54,12 +54,26 @@ def read_npz(path: Path, request: Request) -> Dataset | None:
     x = request.pick(path, {m[1] and (split_named(m[1]) or m[1]): m[0] for m in found})
     samples = Rows(path, partial(_open, path, members[x]))
     if (y := "y" + x[1:]) in members:
-        labels = Rows(path, partial(_open, path, members[y]))
-        return Dataset(len(samples), samples, as_labels(labels.whole()))
+        labels = as_labels(Rows(path, partial(_open, path, members[y])).whole())
+        if (names := texts(path, "class_names")) and labels.max(initial=0) >= len(names):
+            raise DataError(f"{path} has label {labels.max()}, but {len(names)} class_names")
+        return Dataset(len(samples), samples, labels, names)
     # Labels under another name would else be dropped without a word.
     if others := [key for key in members if key in ("label", "labels", "target", "targets")]:
         raise DataError(f"{path} must have its labels under the name y, not {others[0]}")
     return Dataset(len(samples), samples)
+
+
+def texts(path: Path, name: str) -> tuple[str, ...]:
+    """The strings in an `.npz`'s array `name`, if it has one."""
+    with reading(path), ZipFile(path) as archive:
+        if f"{name}.npy" not in archive.namelist():
+            return ()
+        with archive.open(f"{name}.npy") as stream:
+            if _past_header(stream, 0).dtype.kind != "U":
+                return ()
+            stream.seek(0)
+            return tuple(npy.read_array(stream).ravel().tolist())
 
 
 def _open(path: Path, name: str, files: ExitStack) -> Opened:

@@ -106,8 +106,3 @@ def _holds_recordings(path: Path) -> bool:
     if any(file.suffix.lower() not in _AMBIGUOUS for file in recordings):
         return True
     return 2 * len(recordings) > len(files)
-
-
-def holds_one_recording(path: Path) -> bool:
-    """Whether this is a file of events, and not one of arrays or an image."""
-    return path.is_file() and _holds_recordings(path)

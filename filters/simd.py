@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from snnkit.engine.simd import _load, _spread, _unboxed, cgutils, intrinsic
+from snnkit.engine.simd import cgutils, intrinsic, load_lanes, spread, unboxed
 
 OVERREAD = 3
 """How far past the right of its square `count_around` may read."""
@@ -25,15 +25,15 @@ def count_around(_: Any, values: Any, centre: Any, width: Any, radius: Any, leas
     side = 2 * reach + 1
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, centre, width, _, least = _unboxed(context, builder, signature, args)
+        values, centre, width, _, least = unboxed(context, builder, signature, args)
         total = ir.IntType(32)(0)
         for left in range(0, side, 8):
             lanes = 8 if side - left > 4 else 4
             vector = ir.VectorType(total.type, lanes)
-            limit, counts = _spread(builder, least, vector), vector(None)
+            limit, counts = spread(builder, least, vector), vector(None)
             for row in range(-reach, reach + 1):
                 first = builder.add(builder.mul(width, width.type(row)), width.type(left - reach))
-                found = _load(builder, values, builder.add(centre, first), lanes)
+                found = load_lanes(builder, values, builder.add(centre, first), lanes)
                 hits = builder.sext(builder.icmp_signed(">=", found, limit), vector)
                 if row == 0:
                     others = [-(left + lane != reach) for lane in range(lanes)]

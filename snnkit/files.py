@@ -19,7 +19,7 @@ def check_writable(path: PathLike, *inputs: object) -> None:
     with _scratch_beside(path) as (_, final):
         for given in inputs:
             if isinstance(given, str | os.PathLike) and Path(given).resolve() == final:
-                raise OutputError(f"cannot write {path}: the command also reads or writes it")
+                raise OutputError(f"cannot write {path}: it is one of the inputs")
 
 
 @contextmanager

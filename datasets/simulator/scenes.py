@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from snnkit.datasets import det, gesture, ncars
 from snnkit.datasets.dataset import Dataset, Indices, Masks
+from snnkit.datasets.layout import SIMULATED
 from snnkit.datasets.simulator import cars, gestures, lanes, layouts
 from snnkit.datasets.simulator.camera import check_whole
 from snnkit.datasets.simulator.seeds import stream
@@ -24,7 +25,6 @@ from snnkit.events import Size
 from snnkit.files import PathLike, atomic_folder
 from snnkit.parallel import thread_count, thread_map
 
-MARKER = "simulated.json"
 MAX_SAMPLES = 1_000_000
 
 
@@ -117,7 +117,7 @@ def write_simulated(
             if progress:
                 progress(done, samples)
         marker = {"scene": scene, "seed": seed, "splits": splits, "snnkit": version("snnkit")}
-        (scratch / MARKER).write_text(json.dumps({"simulated": True, **marker}) + "\n")
+        (scratch / SIMULATED).write_text(json.dumps({"simulated": True, **marker}) + "\n")
     return splits
 
 

@@ -10,7 +10,6 @@ import click
 
 import snnkit
 from snnkit.cli import options, output
-from snnkit.errors import OutputError
 from snnkit.files import check_writable
 
 
@@ -83,9 +82,7 @@ def convert(dnn: Path, calibration: Path, as_json: bool, **settings: Any) -> Non
     With --encoder it may also be a data set of recordings.
     """
     path = settings.pop("output")
-    check_writable(path)
-    if path.exists() and any(p.exists() and path.samefile(p) for p in (dnn, calibration)):
-        raise OutputError(f"cannot write {path}: it is one of the inputs")
+    check_writable(path, dnn, calibration)
     with output.progress("Reading") as progress:
         model = snnkit.convert(dnn, calibration, progress=progress, **settings)
     model.save(path)

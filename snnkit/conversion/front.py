@@ -14,8 +14,8 @@ import numpy as np
 
 from snnkit import encoding
 from snnkit.datasets import Dataset, load_data
-from snnkit.datasets.rows import reading
-from snnkit.encoding import BinFrames, Encoder, Framed, Framer, LaneFrames, TimeBins
+from snnkit.datasets.npz import texts
+from snnkit.encoding import BinFrames, Encoder, Framed, Framer, TimeBins
 from snnkit.errors import OptionError
 from snnkit.events import Size
 from snnkit.filters import Filter, Filters, chain
@@ -64,13 +64,8 @@ def open_front(
             raise OptionError("filters act on events, so they need an encoder that takes them")
         return None
 
-    if isinstance(made_by, LaneFrames) and split is None:
-        with reading(Path(data)), np.load(data) as file:
-            source = file["x"]  # its y holds masks, which load_data does not take for labels
-    else:
-        source = data
     dataset = load_data(
-        source, split=split, default_split="train", size=size, time_unit=time_unit, columns=columns
+        data, split=split, default_split="train", size=size, time_unit=time_unit, columns=columns
     ).limit(limit, seed)
     if isinstance(encoder, str):
         sensor = made_by.sensor if made_by else dataset.sensor_size or size
@@ -85,20 +80,15 @@ def open_front(
 
     if dataset.labels is not None and dataset.labels.ndim > 1:
         dataset = replace(dataset, labels=None)  # masks are no classes to score against
-    if made_by and not dataset.class_names:
-        dataset = replace(dataset, class_names=tuple(recorded.get("class_names", ())))
     return Front(steps, framer, _frames(intake.admitted(dataset, framer, steps), framer, seed))
 
 
-def _recorded(data: Any) -> dict[str, list[str]]:
+def _recorded(data: Any) -> dict[str, tuple[str, ...]]:
     """What `data frames` wrote beside the frames, if `data` is such a file."""
     is_path = isinstance(data, str | os.PathLike)
     if not (is_path and (path := Path(data)).suffix.lower() == ".npz" and is_zipfile(path)):
         return {}
-    with reading(path), np.load(path) as file:
-        keys = ("encoder", "filters", "class_names") if "encoder" in file else ()
-        arrays = {key: file[key] for key in keys if key in file}
-    return {key: texts.ravel().tolist() for key, texts in arrays.items() if texts.dtype.kind == "U"}
+    return {key: texts(path, key) for key in ("encoder", "filters")}
 
 
 def _frames(data: Dataset, framer: Framer, seed: int) -> Dataset:

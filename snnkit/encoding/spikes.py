@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from snnkit.encoding.images import ImageEncoder, fit_images
+from snnkit.encoding.spike_kernels import DRAWS, fire_at_random
 from snnkit.errors import OptionError
 from snnkit.parallel import split, thread_map
 
@@ -58,8 +59,6 @@ class PoissonImage(SpikeImage):
         self._set(seed=int(self.seed))
 
     def __call__(self, samples: ArrayLike) -> NDArray[np.bool_]:
-        from snnkit.encoding.spike_kernels import DRAWS, fire_at_random  # numba is slow to load
-
         levels = np.rint(self.intensities(samples) * DRAWS).astype("<u4", order="C")
         spikes = np.empty((len(levels), self.steps, *self.shape), np.bool_)
         seed = self.seed.to_bytes(8, "little")

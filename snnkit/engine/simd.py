@@ -29,14 +29,14 @@ def _row_adder(alike: bool) -> Callable[..., Any]:
         return types.void(sums, _INDEX, weights, _INDEX, _INDEX, _INDEX, spikes), generate
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        sums, at, weights, start, width, mask, spikes = _unboxed(context, builder, signature, args)
+        sums, at, weights, start, width, mask, spikes = unboxed(context, builder, signature, args)
 
         def spike(index: Any) -> list[Any]:
-            pair = _load(builder, spikes, index, 2)
+            pair = load_lanes(builder, spikes, index, 2)
             return [builder.extract_element(pair, _INT32(i)) for i in (0, 1)]
 
         def scaled(row: Any, value: Any) -> Any:
-            return builder.mul(row, _spread(builder, value, row.type))
+            return builder.mul(row, spread(builder, value, row.type))
 
         def added(before: Any, done: Any) -> Any:
             vector = ir.VectorType(_INT16, before.type.count) if alike else before.type
@@ -77,13 +77,13 @@ def add_products(
     """`sums[at:][:n] += scale * values * (weights[start:][:n] & mask)`, for `n` values."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        sums, at, weights, start, scale, mask, values = _unboxed(context, builder, signature, args)
+        sums, at, weights, start, scale, mask, values = unboxed(context, builder, signature, args)
 
         def added(before: Any, done: Any) -> Any:
             row = _weights(builder, weights, builder.add(start, done), mask, before.type)
-            row = builder.mul(row, _spread(builder, scale, before.type))
+            row = builder.mul(row, spread(builder, scale, before.type))
             return builder.add(
-                before, builder.mul(row, _load(builder, values, done, row.type.count))
+                before, builder.mul(row, load_lanes(builder, values, done, row.type.count))
             )
 
         _update_in_blocks(builder, sums, at, values.nitems, added)
@@ -96,8 +96,8 @@ def nonzero_bits(_: Any, values: Any, start: Any) -> Any:
     """A mask whose bit `i` says whether `values[start + i]` is not zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, start = _unboxed(context, builder, signature, args)
-        block = _load(builder, values, start, SCAN)
+        values, start = unboxed(context, builder, signature, args)
+        block = load_lanes(builder, values, start, SCAN)
         return builder.bitcast(builder.icmp_signed("!=", block, block.type(None)), ir.IntType(SCAN))
 
     return types.int64(values, _INDEX), generate
@@ -133,15 +133,15 @@ def _update_in_blocks(builder: Any, sums: Any, at: Any, width: Any, update: Any)
 
 
 def _weights(builder: Any, weights: Any, start: Any, mask: Any, vector: Any) -> Any:
-    row = builder.sext(_load(builder, weights, start, vector.count), vector)
-    return builder.and_(row, _spread(builder, mask, vector))
+    row = builder.sext(load_lanes(builder, weights, start, vector.count), vector)
+    return builder.and_(row, spread(builder, mask, vector))
 
 
-def _load(builder: Any, array: Any, index: Any, lanes: int) -> Any:
+def load_lanes(builder: Any, array: Any, index: Any, lanes: int) -> Any:
     return builder.load(_vector_at(builder, array, index, lanes), align=1)
 
 
-def _unboxed(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+def unboxed(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     return [
         context.make_array(kind)(context, builder, arg) if isinstance(kind, types.Array) else arg
         for kind, arg in zip(signature.args, args, strict=True)
@@ -153,7 +153,7 @@ def _vector_at(builder: Any, array: Any, index: Any, lanes: int) -> Any:
     return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
 
 
-def _spread(builder: Any, value: Any, vector: Any) -> Any:
+def spread(builder: Any, value: Any, vector: Any) -> Any:
     """A vector with `value`, cut to its element type, in every lane."""
     first = builder.insert_element(vector(None), builder.trunc(value, vector.element), _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, vector.count)(None))

@@ -8,13 +8,15 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.datasets import Dataset, load_data
+from snnkit.deploy.backends import open_backend
 from snnkit.encoding import ENCODERS, FRAMERS, Encoder
+from snnkit.engine import Run
 from snnkit.errors import DataError, NetworkError, OptionError, SnnkitWarning
 from snnkit.files import PathLike
 from snnkit.filters import FILTERS, Filter, Filters, chain
@@ -22,9 +24,6 @@ from snnkit.model import file, intake
 from snnkit.model.readouts import READOUTS, Readout, Sum
 from snnkit.network import CONNECTIONS, NEURONS, Network, Population
 from snnkit.network.record import Record
-
-if TYPE_CHECKING:
-    from snnkit.engine import Run
 
 _BATCH_VALUES = 1 << 23
 """The input and output spikes held at once, which keeps memory flat."""
@@ -116,8 +115,6 @@ class Model(Record):
 
         Warn of any overflow.
         """
-        from snnkit.deploy.backends import open_backend  # numba takes a while to load
-
         overflows, pool = Counter[str](), _Pool()
         with open_backend(self.network, backend) as runner:
             for spikes, batch in self.encode(data, self.batch_size):

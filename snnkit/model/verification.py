@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.deploy import verification
 from snnkit.errors import OptionError
 from snnkit.files import PathLike
 from snnkit.filters import Filters
@@ -39,8 +40,6 @@ def verify(
 
     `filters` and `file_options` are as in `Model.open`. Every window of a recording is compared.
     """
-    from snnkit.deploy import verification  # numba takes a while to load
-
     model = as_model(model)
     size = min(model.batch_size, _BATCH)
     if data is not None:

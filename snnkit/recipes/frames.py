@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from snnkit import encoding
 from snnkit.datasets import Dataset, load_data
-from snnkit.encoding import Encoder, Framer, LaneFrames, TimeBins, augment_lanes
+from snnkit.encoding import BinFrames, Encoder, Framer, LaneFrames, TimeBins, augment_lanes
 from snnkit.errors import DataError, OptionError
 from snnkit.files import PathLike, atomic_path, check_writable
 from snnkit.filters import Filters, chain
@@ -76,9 +76,7 @@ def write_frames(
 def _check_output(output: Path, data: Any) -> None:
     if output.suffix.lower() != ".npz":
         raise OptionError(f"frames are written to an .npz file, got {output}")
-    if isinstance(data, str | Path) and Path(data).resolve() == output.resolve():
-        raise OptionError(f"{output} is the data itself; write to another file")
-    check_writable(output)
+    check_writable(output, data)
 
 
 def _check_job(data: Dataset, stage: Encoder | Framer, filtered: bool, augment: int) -> None:
@@ -102,11 +100,10 @@ def _batches(
     data: Dataset, stage: Encoder | Framer, augment: int, seed: int
 ) -> Iterator[tuple[int, Arrays]]:
     """Give the number of samples done, and the rows of each array."""
-    values = prod(stage.shape) * (stage.steps if isinstance(stage, Encoder) else 1)
-    size = min(max(1, _BATCH_VALUES // values), _MAX_BATCH)
+    framer = BinFrames(stage) if isinstance(stage, TimeBins) else stage
+    size = min(max(1, _BATCH_VALUES // prod(framer.shape)), _MAX_BATCH)
     for pieces, owners, done in intake.windows(data, stage, size):
-        x = stage(pieces)
-        rows = {"x": x[:, 0] if isinstance(stage, TimeBins) and stage.held else x, "source": owners}
+        rows = {"x": framer(pieces), "source": owners}
         if data.labels is not None:
             rows["y"] = np.asarray(data.labels[owners])
         if not isinstance(stage, LaneFrames):

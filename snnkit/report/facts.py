@@ -55,6 +55,7 @@ def _model_tables(facts: Mapping[str, Any]) -> list[Table]:
         "weight bytes": facts["weight_bytes"],
         "Loihi 2 cores": f"at least {facts['cores']} (a lower bound, not a mapping)",
         "steps": facts["steps"],
+        "filters": ", ".join(facts["filters"]) or "none",
         "encoder": _part(facts["encoder"]),
         "readout": facts["readout"]["kind"],
         "classes": ", ".join(facts["class_names"]) or "unnamed",
@@ -81,5 +82,9 @@ def _population_row(population: Mapping[str, Any]) -> tuple[object, ...]:
 
 
 def _part(settings: Mapping[str, Any]) -> str:
-    shown = (f"{key}={value}" for key, value in settings.items() if key != "kind")
+    shown = (
+        f"{key}={_part(value) if isinstance(value, dict) else value}"
+        for key, value in settings.items()
+        if key != "kind" and value is not None
+    )
     return f"{settings['kind']}({', '.join(shown)})"

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from snnkit.datasets import load_data
+from snnkit.datasets import formats, load_data, survey
+from snnkit.datasets.recordings import is_recording
 from snnkit.files import PathLike, check_writable
 from snnkit.model import load, summarise
 from snnkit.model.file import is_model_file
@@ -38,10 +39,7 @@ def inspect(
             Page(name, [Section("Model", tables(facts))]).save(report)
         return facts
 
-    from snnkit.datasets import formats, survey  # these load numba, and the pages matplotlib
-    from snnkit.datasets.recordings import holds_one_recording
-
-    if holds_one_recording(Path(path)):
+    if is_recording(Path(path)):
         chunks = partial(formats.read_chunks, path, **reading)
         found = survey.survey_recording(chunks())
     else:
@@ -50,7 +48,7 @@ def inspect(
         )
         found = survey.survey_data(data, progress)
     if report:
-        from snnkit.report.data import data_page, recording_page
+        from snnkit.report.data import data_page, recording_page  # matplotlib is slow to load
 
         if found.facts["kind"] == "recording":
             recording_page(name, found, chunks()).save(report)

@@ -11,7 +11,7 @@ from snnkit.cli import main
 from snnkit.datasets import Dataset, load_data
 from snnkit.datasets.formats import write_recording
 from snnkit.encoding import parse
-from snnkit.errors import DataError, OptionError
+from snnkit.errors import DataError, OptionError, OutputError
 from snnkit.events import Recording, make_events
 from snnkit.recipes.frames import write_frames
 
@@ -116,5 +116,5 @@ def test_a_job_that_does_not_fit_its_data_is_refused(clips, roads, tmp_path):
         write_frames(clips, out, SPEC, augment=1)
     with pytest.raises(OptionError, match=r"\.npz"):
         write_frames(clips, tmp_path / "out.npy", SPEC)
-    with pytest.raises(OptionError, match="the data itself"):
+    with pytest.raises(OutputError, match="one of the inputs"):
         write_frames(out, out, SPEC)

@@ -39,7 +39,7 @@ def test_a_folder_loads_as_the_real_data_set_and_equals_the_scene_in_memory(
         )
         if scene == "cars":  # the folders hold one class each
             made = made.subset(np.argsort(made.labels, kind="stable"))
-        assert title in loaded.title
+        assert loaded.title.startswith(f"simulated {title}")
         assert (loaded.class_names, loaded.sensor_size) == (made.class_names, made.sensor_size)
         assert np.array_equal(loaded.labels, made.labels)
         assert np.all(loaded.samples() == made.samples())
