@@ -30,7 +30,8 @@ class EventFrames(EventGrid, Framer):
     length of one. `polarity` is `merge` (count all events), `split` (OFF and ON planes for each
     channel) or `signed` (128, plus ON, less OFF). `attention` is a crop that centres on each
     frame's median event. Each plane is scaled so that its busiest pixel reaches `peak`; if that
-    is 0, the frames are int32 counts.
+    is 0, the frames are int32 counts. Counts hold every event. Scaling would make a sliver at the
+    end as bright as a whole frame, so it leaves out a last frame that is less than half filled.
     """
 
     window_us: int | None = None
@@ -101,8 +102,8 @@ class EventFrames(EventGrid, Framer):
 
     def _cut(self, chunks: Iterable[Recording]) -> Iterator[Piece]:
         if self.window_us is not None:
-            return by_time(chunks, self.window_us, self.overlap)
-        return by_count(chunks, self.events or 1, self.overlap)
+            return by_time(chunks, self.window_us, self.overlap, slivers=not self.peak)
+        return by_count(chunks, self.events or 1, self.overlap, slivers=not self.peak)
 
     def _corner(self, piece: Recording) -> Size:
         """The top left of the view. The attention window stays on the sensor."""

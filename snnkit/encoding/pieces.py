@@ -33,15 +33,18 @@ def by_time(
     overlap: int = 1,
     offset_us: int = 0,
     pieces: int | None = None,
+    slivers: bool = True,
 ) -> Iterator[Piece]:
     """Give each window as soon as it is whole. `overlap` of them start in each `window_us`.
 
-    There are `pieces` of them or, by default, as many as cover the recording.
+    There are `pieces` of them or, by default, as many as cover the recording. Without
+    `slivers`, a last window that the recording covers less than half of is left out, unless it
+    has as many events as all the others.
     """
     source = iter(chunks)
     if (first := next(source, None)) is None:
         return
-    held, origin = [first], first.start_us + offset_us
+    held, origin, given = [first], first.start_us + offset_us, 0
     for index in count() if pieces is None else range(pieces):
         start = origin + index * window_us // overlap
         stop = start + window_us
@@ -50,7 +53,12 @@ def by_time(
                 held.clear()
             held.append(chunk)
         whole = Recording.joined(held)
-        yield Piece(whole.between(start, stop).events, whole.size, start, stop)
+        piece = Piece(whole.between(start, stop).events, whole.size, start, stop)
+        is_sliver = index and 2 * (whole.stop_us - start) < window_us and len(piece) < max(given, 1)
+        if is_sliver and not slivers:
+            return
+        yield piece
+        given += len(piece)
         held = [whole.between(min(start, whole.stop_us - 1), whole.stop_us)]
         while pieces is None and held[-1].stop_us <= stop:
             if (chunk := next(source, None)) is None:
@@ -58,8 +66,13 @@ def by_time(
             held.append(chunk)
 
 
-def by_count(chunks: Iterable[Recording], events: int, overlap: int = 1) -> Iterator[Piece]:
-    """Give each run of `events` events, then one short run if any events are in none."""
+def by_count(
+    chunks: Iterable[Recording], events: int, overlap: int = 1, slivers: bool = True
+) -> Iterator[Piece]:
+    """Give each run of `events` events, then one short run if any events are in none.
+
+    Without `slivers`, that must be the only run, or at least half as long as the others.
+    """
     held: list[Recording] = []
     seen = covered = index = 0
     for chunk in chunks:
@@ -70,7 +83,8 @@ def by_count(chunks: Iterable[Recording], events: int, overlap: int = 1) -> Iter
             yield _spanning(whole.with_events(whole.events[:events]))
             index, covered = index + 1, first + events
             held = [whole.with_events(whole.events[index * events // overlap - first :])]
-    if held and (seen > covered or not index):
+    is_sliver = 2 * sum(map(len, held)) < events
+    if held and (not index or (seen > covered and (slivers or not is_sliver))):
         yield _spanning(Recording.joined(held))
 
 

@@ -74,6 +74,9 @@ def plain_frames(recording, e):
         start = index * length // e.overlap
         inside = [(i - start, v) for i, v in zip(places, events, strict=True)]
         inside = [(i, v) for i, v in inside if 0 <= i < length]
+        sliver = index and 2 * (total - start) < length
+        if e.peak and sliver and (not inside or 2 * len(inside) < len(events)):
+            break
         corner = [0, 0]
         for axis in (0, 1) if e.attention and inside else ():
             centre = int(statistics.median(v[axis] for _, v in inside))
@@ -155,10 +158,19 @@ def test_a_stream_gives_each_frame_before_it_reads_on():
     assert [(next(pieces).stop_us, len(read)) for _ in range(3)] == [(200, 2), (400, 4), (600, 6)]
 
 
-def test_silence_makes_frames_too():
-    framer = parse("frames:window=200ms,peak=0", SIZE)
-    frames = framer(framer.windows(at(100_000, 900_000, stop_us=10**6)))
-    assert frames.sum((1, 2, 3)).tolist() == [1, 0, 0, 0, 1]
+@pytest.mark.parametrize("peak", [0, 1])
+def test_silence_makes_frames_too(peak):
+    framer = parse(f"frames:window=200ms,peak={peak}", SIZE)
+    clip = at(100_000, 900_000, stop_us=10**6)
+    for sample in (clip, clip.events):
+        assert framer(framer.windows(sample)).sum((1, 2, 3)).tolist() == [1, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("length", ["window=100us", "events=100"])
+@pytest.mark.parametrize(("tail", "peak", "kept"), [(49, 1, []), (50, 1, [50]), (3, 0, [3])])
+def test_a_sliver_at_the_end_is_counted_but_not_scaled(length, tail, peak, kept):
+    pieces = parse(f"frames:{length},peak={peak}", SIZE).windows(at(*range(100 + tail)))
+    assert list(map(len, pieces)) == [100, *kept]
 
 
 def test_a_clip_shorter_than_the_window_makes_one_frame():

@@ -90,6 +90,7 @@ def test_an_empty_batch_has_the_right_shape():
 
 def test_the_manual_runs():
     page = (Path(__file__).parents[2] / "docs/encoders.md").read_text()
-    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(code, {})
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    exec("".join(blocks), {})
     assert all(f"`{name}`" in page for name in PRESETS)
