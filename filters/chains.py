@@ -39,6 +39,23 @@ def chain(filters: Filters) -> tuple[Filter, ...]:
     return tuple(built for item in filters for built in chain(item))
 
 
+def merged(filters: Filters, own: Filters) -> tuple[Filter, ...]:
+    """Add `filters` to a chain that is there already, and keeps its order.
+
+    One that is in `own` is not added again: it marks the place that the next ones go after.
+    """
+    kept = rest = chain(own)
+    steps: list[Filter] = []
+    for step in chain(filters):
+        if step in rest:
+            after = rest.index(step) + 1
+            steps += rest[:after]
+            rest = rest[after:]
+        elif step not in kept:
+            steps.append(step)
+    return (*steps, *rest)
+
+
 def apply(filters: Filters, sample: Sample) -> Sample:
     """Put a recording, or bare events, through each filter in turn."""
     for step in chain(filters):

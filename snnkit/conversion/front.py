@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import is_zipfile
 
 import numpy as np
 
 from snnkit import encoding
 from snnkit.datasets import Dataset, load_data
-from snnkit.datasets.npz import texts
-from snnkit.encoding import BinFrames, Encoder, Framed, Framer, TimeBins
+from snnkit.encoding import Encoder, Framed, Framer
+from snnkit.encoding.framed import as_framer
 from snnkit.errors import OptionError
 from snnkit.events import Size
-from snnkit.filters import Filter, Filters, chain
+from snnkit.filters import Filter, Filters
+from snnkit.filters.chains import merged
 from snnkit.model import Model, intake
 
 _MAX_FRAMES = 8192
@@ -52,13 +50,11 @@ def open_front(
 ) -> Front | None:
     """Settle the front from what is asked and what `data` records. Without an encoder, give None.
 
-    Filters that made the frames are kept, and any others go before them.
+    Filters that made the frames are kept, and any others are `merged` with them.
     """
-    recorded = _recorded(data)
-    spec = next(iter(recorded.get("encoder", ())), None)
+    spec = next(iter(intake.recorded(data, "encoder")), None)
     made_by = encoding.parse(spec) if spec else None
-    applied = chain(recorded.get("filters", ()) if made_by else ())
-    steps = (*(step for step in chain(filters) if step not in applied), *applied)
+    steps = merged(filters, intake.recorded(data, "filters") if made_by else ())
     if (encoder := made_by if encoder is None else encoder) is None:
         if steps:
             raise OptionError("filters act on events, so they need an encoder that takes them")
@@ -70,25 +66,16 @@ def open_front(
     if isinstance(encoder, str):
         sensor = made_by.sensor if made_by else dataset.sensor_size or size
         encoder = encoding.parse(encoder, sensor)
-    if made_by and encoder != made_by:
-        raise OptionError(f"the frames in {data} were made by another encoder, {spec}")
-    framer = BinFrames(encoder) if isinstance(encoder, TimeBins) else encoder
+    framer = as_framer(encoder)
     if not isinstance(framer, Framer):
         raise OptionError(f"encoder must be a SPEC or a framer, got {type(encoder).__name__}")
+    intake.check_made_by(data, framer)
     if steps and not framer.sensor:
         raise OptionError("filters act on events, but the encoder takes images")
 
     if dataset.labels is not None and dataset.labels.ndim > 1:
         dataset = replace(dataset, labels=None)  # masks are no classes to score against
     return Front(steps, framer, _frames(intake.admitted(dataset, framer, steps), framer, seed))
-
-
-def _recorded(data: Any) -> dict[str, tuple[str, ...]]:
-    """What `data frames` wrote beside the frames, if `data` is such a file."""
-    is_path = isinstance(data, str | os.PathLike)
-    if not (is_path and (path := Path(data)).suffix.lower() == ".npz" and is_zipfile(path)):
-        return {}
-    return {key: texts(path, key) for key in ("encoder", "filters")}
 
 
 def _frames(data: Dataset, framer: Framer, seed: int) -> Dataset:

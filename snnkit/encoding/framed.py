@@ -83,6 +83,11 @@ class BinFrames(Framer):
         return spikes[:, 0] if self.bins.held else spikes
 
 
+def as_framer(stage: Encoder | Framer) -> Encoder | Framer:
+    """Time bins as the frames that a DNN takes, and anything else as it is."""
+    return BinFrames(stage) if isinstance(stage, TimeBins) else stage
+
+
 def _frames(framer: Framer, pieces: Any) -> NDArray[Any]:
     """Frame a batch, unless it is frames already."""
     is_array = len(pieces) and isinstance(pieces[0], np.ndarray) and not pieces[0].dtype.names

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import is_zipfile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.datasets import Dataset
-from snnkit.encoding import Encoder, Framed, Framer, fit_images
-from snnkit.errors import DataError
+from snnkit.datasets.npz import texts
+from snnkit.encoding import Encoder, Framed, Framer, fit_images, parse
+from snnkit.encoding.framed import as_framer
+from snnkit.errors import DataError, OptionError
 from snnkit.events import Recording, as_recording
 from snnkit.filters import Filter, apply
 
@@ -32,6 +37,21 @@ def is_events(sample: Any) -> bool:
     return isinstance(sample, Recording) or (
         isinstance(sample, np.ndarray) and sample.dtype.names is not None
     )
+
+
+def recorded(data: Any, key: str) -> tuple[str, ...]:
+    """The SPECs of the `encoder` or `filters` that made `data`, if `data frames` wrote it."""
+    is_path = isinstance(data, str | os.PathLike)
+    if is_path and (path := Path(data)).suffix.lower() == ".npz" and is_zipfile(path):
+        return texts(path, key)
+    return ()
+
+
+def check_made_by(data: Any, framer: Framer) -> None:
+    """Refuse a file of frames that records another encoder than `framer`."""
+    for spec in recorded(data, "encoder"):
+        if spec and as_framer(parse(spec)) != framer:
+            raise OptionError(f"the frames in {data} were made by another encoder, {spec}")
 
 
 def admitted(data: Dataset, stage: Encoder | Framer, filters: Sequence[Filter]) -> Dataset:

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from snnkit.datasets import Dataset, load_data
 from snnkit.deploy.backends import open_backend
-from snnkit.encoding import ENCODERS, FRAMERS, Encoder
+from snnkit.encoding import ENCODERS, FRAMERS, Encoder, Framed
 from snnkit.engine import Run
 from snnkit.errors import DataError, NetworkError, OptionError, SnnkitWarning
 from snnkit.files import PathLike
 from snnkit.filters import FILTERS, Filter, Filters, chain
+from snnkit.filters.chains import merged
 from snnkit.model import file, intake
 from snnkit.model.readouts import READOUTS, Readout, Sum
 from snnkit.network import CONNECTIONS, NEURONS, Network, Population
@@ -88,12 +89,14 @@ class Model(Record):
     def open(
         self, data: Any, *, split: str | None = None, filters: Filters = (), **file_options: Any
     ) -> Dataset:
-        """Load data for `encode` or `runs`. Recordings pass `filters`, and then the model's own.
+        """Load data for `encode` or `runs`. Recordings pass `filters`, `merged` with the model's.
 
         `file_options` are `load_data`'s `size`, `time_unit` and `columns`.
         """
         extra = chain(filters)
-        model = replace(self, filters=(*extra, *self.filters)) if extra else self
+        model = replace(self, filters=merged(extra, self.filters)) if extra else self
+        if isinstance(self.encoder, Framed):
+            intake.check_made_by(data, self.encoder.framer)
         shape, sensor = self.encoder.shape, self.encoder.sensor
         dataset = load_data(data, split=split, shape=shape, default_size=sensor, **file_options)
         if extra and not intake.is_events(dataset.sample(0)):

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 
 from snnkit import encoding
 from snnkit.datasets import Dataset, load_data
-from snnkit.encoding import BinFrames, Encoder, Framer, LaneFrames, TimeBins, augment_lanes
+from snnkit.encoding import Encoder, Framer, LaneFrames, augment_lanes
+from snnkit.encoding.framed import as_framer
 from snnkit.errors import DataError, OptionError
 from snnkit.files import PathLike, atomic_path, check_writable
 from snnkit.filters import Filters, chain
@@ -100,7 +101,7 @@ def _batches(
     data: Dataset, stage: Encoder | Framer, augment: int, seed: int
 ) -> Iterator[tuple[int, Arrays]]:
     """Give the number of samples done, and the rows of each array."""
-    framer = BinFrames(stage) if isinstance(stage, TimeBins) else stage
+    framer = as_framer(stage)
     size = min(max(1, _BATCH_VALUES // prod(framer.shape)), _MAX_BATCH)
     for pieces, owners, done in intake.windows(data, stage, size):
         rows = {"x": framer(pieces), "source": owners}

@@ -14,6 +14,7 @@ from snnkit.cli import main
 from snnkit.datasets.formats import write_recording
 from snnkit.errors import DataError, OptionError
 from snnkit.events import Recording, make_events
+from snnkit.filters import chain
 from snnkit.recipes.frames import write_frames
 
 SPEC, FILTER = "frames:window=10ms,polarity=split", "refractory:t=1ms"
@@ -117,6 +118,31 @@ def test_a_front_that_does_not_fit_is_refused(net, folder, frames):
         snnkit.convert(net, frames, encoder="frames:window=20ms,polarity=split")
     with pytest.raises(OptionError, match="filters act on events"):
         snnkit.convert(net, np.ones((40, 72)), filters=FILTER)
+
+
+def test_a_model_refuses_frames_of_another_encoder(net, folder, frames, tmp_path):
+    write_frames(folder, other := tmp_path / "other.npz", "frames:window=20ms,polarity=split")
+    with pytest.raises(OptionError, match="made by another encoder, frames:"):
+        snnkit.evaluate(snnkit.convert(net, frames, coding="graded"), other)
+
+
+def test_a_filter_that_a_model_holds_runs_once(net, folder):
+    model = snnkit.convert(net, folder, encoder=SPEC, filters="baf:t=1ms", coding="graded")
+    once = model.open(folder).sample(0)
+    assert len(model.filters[0](once)) < len(once)
+    assert len(model.open(folder, filters="baf:t=1ms").sample(0)) == len(once)
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        ([FILTER, "hot"], [FILTER, "hot"]),
+        (["hot", FILTER], ["hot", FILTER]),
+        ("hot", ["hot", FILTER]),
+    ],
+)
+def test_filters_join_those_of_the_frames_in_the_order_given(net, frames, given, stored):
+    assert snnkit.convert(net, frames, filters=given, coding="graded").filters == chain(stored)
 
 
 def test_the_commands_take_it_to_lava(folder, tmp_path, monkeypatch):
