@@ -34,6 +34,12 @@ def read_det(path: Path, request: Request) -> Dataset | None:
         notes.append(f"read from {path.name}")
     splits = split_folders(path) or {split_within(path.resolve().name): path}
     if not any(_is_split(folder) for folder in splits.values()):
+        if all(map(_lacks_labels, splits.values())):
+            folder = request.pick(path, splits)
+            raise DataError(
+                f"{folder / 'labels'} is missing or empty; "
+                f"for images with no labels, give {folder / 'images'}"
+            )
         return None
     split = request.choose(path, splits)
     images, masks = _pairs(splits[split] / "images", splits[split] / "labels")
@@ -54,6 +60,12 @@ def read_det(path: Path, request: Request) -> Dataset | None:
 def _is_split(folder: Path) -> bool:
     labels = folder / "labels"
     return (folder / "images").is_dir() and labels.is_dir() and any(map(is_image, visible(labels)))
+
+
+def _lacks_labels(folder: Path) -> bool:
+    """Whether all it holds is `images`, which is no name of a class."""
+    filled = [inner.name for inner in subfolders(folder) if visible(inner)]
+    return filled == ["images"] and any(map(is_image, visible(folder / "images")))
 
 
 def _pairs(images: Path, labels: Path) -> tuple[list[Path], list[Path]]:

@@ -40,6 +40,7 @@ _LABELS = "_labels.csv"
 _LAST_TRAINING_SUBJECT = 23
 _PUBLISHED_TRIALS = {"train": 98, "test": 24}
 _PUBLISHED_PRECUT = {"train": 1_077, "test": 264}
+_NEVER_RECORDED = ("user02_lab", "0.npy")
 
 
 class Gesture(NamedTuple):
@@ -191,14 +192,23 @@ def _read_precut(path: Path, request: Request) -> Dataset | None:
     if not splits:
         return None
     split = request.choose(path, splits)
-    files = [f for trial in subfolders(splits[split]) for f in visible(trial) if f.suffix == ".npy"]
+    trials = subfolders(splits[split])
+    files = [f for trial in trials for f in visible(trial) if f.suffix == ".npy"]
     for file in files:
         if file.stem not in map(str, range(len(CLASSES))):
             raise DataError(f"{file} is not named for a class from 0 to {len(CLASSES) - 1}")
+    notes = ["tonic's pre-cut copy, with one gesture of each class from a trial"]
+    # A class that every trial lacks was left out on purpose, and one that some lack was lost.
+    names = [f"{label}.npy" for label in range(len(CLASSES))]
+    present = {file.name for file in files} or set(names)
+    for file in (trial / name for trial in trials for name in names if name in present):
+        if not file.is_file() and file.parts[-2:] != _NEVER_RECORDED:
+            raise DataError(f"{file} is missing")
+    if absent := [name for name in names if name not in present]:
+        notes.append(f"no trial has {_few(absent)}")
     found = Samples(files, np.array([int(file.stem) for file in files], np.int64), CLASSES, split)
     dataset = from_files(found, _read_precut_file, SIZE, "DvsGesture")
-    note = "tonic's pre-cut copy, with one gesture of each class from a trial"
-    return share_of(replace(dataset, notes=(note,)), _PUBLISHED_PRECUT)
+    return share_of(replace(dataset, notes=tuple(notes)), _PUBLISHED_PRECUT)
 
 
 def _read_precut_file(path: Path) -> Recording:

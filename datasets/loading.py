@@ -90,6 +90,8 @@ def open_path(path: PathLike, request: Request, layouts: Mapping[str, Reader]) -
         for name, reader in layouts.items():
             for folder in _unwrapped(root) if name in PUBLISHED else [root]:
                 if (dataset := reader(folder, request)) is not None:
+                    if name in PUBLISHED and request.size not in (None, dataset.sensor_size):
+                        raise OptionError(f"size cannot be changed for {path}, which is {name}")
                     return _marked(replace(dataset, name=str(path)), folder)
         for folder in _unwrapped(root):
             for archive in filter(is_archive, visible(folder) if folder.is_dir() else [folder]):

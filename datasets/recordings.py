@@ -76,7 +76,8 @@ def share_of(dataset: Dataset, published: dict[str, int]) -> Dataset:
     whole = published.get(dataset.split or "", len(dataset))
     if whole == len(dataset):
         return dataset
-    note = f"{len(dataset):,} samples, where the published {dataset.split} split has {whole:,}"
+    samples = "1 sample" if len(dataset) == 1 else f"{len(dataset):,} samples"
+    note = f"{samples}, where the published {dataset.split} split has {whole:,}"
     return replace(dataset, notes=(*dataset.notes, note))
 
 

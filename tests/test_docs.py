@@ -11,6 +11,7 @@ import onnx
 import pytest
 import torch
 from click.testing import CliRunner
+from event_layouts import dat, put, random_events, write_ncars
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
@@ -56,6 +57,22 @@ def given(tmp_path, monkeypatch):
     ["README.md", "docs/cli.md", "docs/python.md", "docs/model-file.md", "docs/simulator.md"],
 )
 def test_a_page_runs(page, given):
+    run_page(page, given)
+
+
+@pytest.mark.parametrize("page", ["docs/data.md", "docs/formats.md"])
+def test_a_page_on_events_runs(page, tmp_path, monkeypatch):
+    if "from tonic" in (ROOT / page).read_text():
+        pytest.importorskip("tonic")
+    monkeypatch.chdir(tmp_path)
+    write_ncars(Path("Prophesee_Dataset_n_cars"))
+    put(Path("car.dat"), dat(random_events(0)))
+    # EVT 2.0: the high bits of the time, then one ON event.
+    put(Path("long.raw"), b"% evt 2.0\n% end\n" + struct.pack("<2I", 8 << 28, 1 << 28))
+    run_page(page, {})
+
+
+def run_page(page, given):
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     for language, code in blocks:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from snnkit.datasets import DET, NMNIST, RecordingFolder, load_data
 from snnkit.datasets.formats import write_recording
-from snnkit.errors import DataError
+from snnkit.errors import DataError, OptionError
 from snnkit.events import Recording
 
 
@@ -201,3 +201,19 @@ def test_det_names_the_missing_one_of_a_pair(det, kind):
     (det[0] / "test" / kind / "9.bmp").unlink()
     with pytest.raises(DataError, match=rf"{kind}.9\.bmp is missing"):
         load_data(det[0])
+
+
+def test_det_without_labels_is_not_a_class_called_images(det):
+    for labels in list(det[0].rglob("labels")):
+        shutil.rmtree(labels)
+    for path in (det[0], det[0] / "test"):
+        with pytest.raises(DataError, match=r"test.labels is missing"):
+            load_data(path)
+    assert load_data(det[0] / "test" / "images").labels is None
+
+
+def test_a_published_set_refuses_another_size(tmp_path):
+    write_ncars(tmp_path)
+    assert load_data(tmp_path, size=(120, 100)).sensor_size == (120, 100)
+    with pytest.raises(OptionError, match=r"size cannot be changed .* N-CARS"):
+        load_data(tmp_path, size=(128, 128))

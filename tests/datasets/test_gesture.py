@@ -175,6 +175,18 @@ def test_the_precut_copy_is_in_milliseconds(tmp_path):
         load_data(tmp_path).sample(0)
 
 
+def test_a_file_that_the_precut_copy_has_lost_is_named(tmp_path):
+    root = tmp_path / "ibmGestureTrain"
+    for name in ("user01_led/0.npy", "user01_led/1.npy", "user02_lab/1.npy"):
+        put(root / name, b"")
+    assert "no trial has 2.npy, 3.npy, 4.npy and 6 more" in load_data(root).notes
+    (root / "user03_led").mkdir()
+    for lost in ("0.npy", "1.npy"):
+        with pytest.raises(DataError, match=f"user03_led.{lost} is missing"):
+            load_data(root)
+        put(root / "user03_led" / lost, b"")
+
+
 def test_ibms_own_text_files_are_read(real_data, ibm):
     official = real_data("dvsgesture/official_text")
     put(ibm / "gesture_mapping.csv", (official / "gesture_mapping.csv").read_bytes())
