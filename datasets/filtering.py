@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from snnkit.datasets.formats import read_chunks, write_recording
+from snnkit.datasets.formats import read_chunks, stated_size, write_recording
 from snnkit.events import Recording
-from snnkit.files import PathLike
+from snnkit.files import PathLike, check_writable
 from snnkit.filters import Filters, chain, stream
 
 
@@ -25,9 +25,12 @@ class Filtered:
 def filter_file(source: PathLike, output: PathLike, filters: Filters, **reading: Any) -> Filtered:
     """Write the events of `source` that pass `filters`. `reading` goes to `read_chunks`.
 
-    `output` is replaced only once all is written, so it may be `source`.
+    `output` cannot be `source`, which may hold more than events.
     """
     steps = chain(filters)
+    check_writable(output, source)
+    table = {name: reading.get(name) for name in ("time_unit", "columns")}
+    size = reading.get("size") or reading.get("default_size") or stated_size(source, **table)
     events = kept = 0
 
     def read() -> Iterator[Recording]:
@@ -44,5 +47,5 @@ def filter_file(source: PathLike, output: PathLike, filters: Filters, **reading:
             kept += len(chunk)
             yield chunk
 
-    write_recording(output, filtered())
+    write_recording(output, filtered(), state_size=bool(size))
     return Filtered(tuple(map(str, steps)), events, kept, events - kept)

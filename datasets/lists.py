@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from snnkit.datasets.formats.cells import COMMENT, separator_of, split
 from snnkit.datasets.rows import reading
 from snnkit.errors import DataError
 
@@ -41,22 +42,21 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
     places, start = list(range(len(columns))), 0
     for index, line in enumerate(lines):
         if all(key in _key(line) for key in wanted):
-            separator = _separator(line)
+            separator = separator_of(line, 2)
             keys = [_key(cell) for cell in _cells(line, separator)]
             if set(wanted) <= set(keys):
                 places, start = [keys.index(key) for key in wanted], index + 1
                 width = max(place for place, key in enumerate(keys) if key) + 1
                 if line.startswith("#"):  # a comment need not be separated as the rows are
-                    separator = _separator(next(filter(_key, lines[start:]), ""))
+                    separator = separator_of(next(filter(_key, lines[start:]), ""), 2)
                 break
     else:
         first = next((line for line in lines if _key(line) and line[0] != "#"), "")
-        separator, width = _separator(first), len(columns)
+        separator, width = separator_of(first, 2), len(columns)
     rows = []
     for number, line in enumerate(lines[start:], start + 1):
         cells = _cells(line, separator)
-        # A row that starts with a spreadsheet's `#REF!` is no comment.
-        if not any(cells) or re.match(r"\s*#(?![A-Z][A-Z/0]+[!?]?(\W|$))", line):
+        if not any(cells) or re.match(rf"\s*{COMMENT}", line):
             continue
         if len(cells) <= max(places) or any(cells[width:]):
             raise Row(path, number, {}).error(f"expected {', '.join(columns)}, got {line[:80]!r}")
@@ -88,14 +88,8 @@ def _read_lines(path: Path) -> list[str]:
         return lines
 
 
-def _separator(line: str) -> str:
-    return next((mark for mark in "\t;|," if mark in line), " ")
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    text = " ".join(line.split()) if separator == " " else line
-    cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+def _cells(line: str, separator: str | None) -> list[str]:
+    return split(line, separator) if separator else split(" ".join(line.split()), " ")
 
 
 def _key(name: str) -> str:

@@ -6,13 +6,13 @@ import re
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import IO
 from zipfile import ZipFile
 
 from numpy.lib import format as npy
 
 from snnkit.datasets.arrays import as_labels
 from snnkit.datasets.dataset import Dataset
+from snnkit.datasets.formats.npy import past_header
 from snnkit.datasets.layout import Request, split_named
 from snnkit.datasets.rows import Opened, Rows, reading
 from snnkit.errors import DataError
@@ -28,7 +28,7 @@ def read_npy(path: Path, request: Request) -> Dataset | None:
         return None
 
     def opener(files: ExitStack) -> Opened:
-        return _past_header(files.enter_context(path.open("rb")), path.stat().st_size)
+        return past_header(files.enter_context(path.open("rb")), path.stat().st_size)
 
     samples = Rows(path, request.pick(path, {None: opener}))
     return Dataset(len(samples), samples)
@@ -37,7 +37,7 @@ def read_npy(path: Path, request: Request) -> Dataset | None:
 def holds_events(path: Path) -> bool:
     """Whether an `.npy` has named fields, as events have and samples do not."""
     with reading(path), path.open("rb") as file:
-        return bool(_past_header(file, 0).dtype.names)
+        return bool(past_header(file, 0).dtype.names)
 
 
 def read_npz(path: Path, request: Request) -> Dataset | None:
@@ -70,7 +70,7 @@ def texts(path: Path, name: str) -> tuple[str, ...]:
         if f"{name}.npy" not in archive.namelist():
             return ()
         with archive.open(f"{name}.npy") as stream:
-            if _past_header(stream, 0).dtype.kind != "U":
+            if past_header(stream, 0).dtype.kind != "U":
                 return ()
             stream.seek(0)
             return tuple(npy.read_array(stream).ravel().tolist())
@@ -78,11 +78,4 @@ def texts(path: Path, name: str) -> tuple[str, ...]:
 
 def _open(path: Path, name: str, files: ExitStack) -> Opened:
     archive = files.enter_context(ZipFile(path))
-    return _past_header(files.enter_context(archive.open(name)), archive.getinfo(name).file_size)
-
-
-def _past_header(stream: IO[bytes], size: int) -> Opened:
-    old = npy.read_magic(stream) == (1, 0)
-    read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(stream)
-    return Opened(stream, shape, dtype, size, fortran_order)
+    return past_header(files.enter_context(archive.open(name)), archive.getinfo(name).file_size)

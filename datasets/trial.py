@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from snnkit.datasets.formats import aedat, read_recording
 from snnkit.datasets.formats.binary import Bytes, little16, little32
-from snnkit.datasets.formats.contents import Source, Span
+from snnkit.datasets.formats.contents import Source, Span, check_count
 from snnkit.datasets.rows import reading
 from snnkit.engine.jit import kernel
 from snnkit.errors import DataError
 from snnkit.events import EVENT, MAX_TIME_US, Recording, Size
 
 _PACKET_BYTES = 28
+_MAX_SILENCE_US = 1_000_000
+"""A camera's noise alone gives events more often, so a label that runs on longer has lost some."""
 
 
 class Trial:
@@ -47,21 +49,24 @@ class Trial:
         with reading(self._path), self._path.open("rb") as file:
             if not (length := self._path.stat().st_size):
                 raise DataError("it is empty")
-            stated = aedat.read_3(Source(self._path, file, length, None, None, True)).span
+            stated = aedat.read_3(Source(self._path, file, length, None, None, True))
             start = file.tell()
             raw = np.asarray(np.memmap(file, np.uint8, "r"))
         places = np.tile([length, 0], (len(self._spans), 1))
-        end, last_us = _locate(raw, start, np.array(self._spans), places)
+        end, last_us, count = _locate(raw, start, np.array(self._spans), places)
         if end != length:
             read_recording(self._path)  # which says what is wrong there
             raise DataError(f"cannot read {self._path}: it is damaged at byte {end}")
-        # A file that is cut between two packets shows it in no other way.
-        for start_us, _ in self._spans:
-            if start_us > (stated[1] if stated else last_us):
-                raise DataError(
-                    f"cannot read {self._path}: it ends before its label at {start_us} us, "
-                    "so it is cut short or the labels are another file's"
-                )
+        with reading(self._path):
+            check_count(count, stated.stated_events)
+            # Only a file that is known to be whole can be trusted to end in silence.
+            end_us = stated.span[1] if stated.span and stated.stated_events is not None else last_us
+            for start_us, stop_us in self._spans:
+                if end_us < max(start_us, stop_us - _MAX_SILENCE_US):
+                    raise DataError(
+                        f"it ends before its label at {start_us} to {stop_us} us does, "
+                        "so it is cut short or the labels are another file's"
+                    )
         bounds = [(min(first, stop), stop) for first, stop in places.tolist()]
         return raw[:start].tobytes(), dict(zip(self._spans, bounds, strict=True))
 
@@ -69,9 +74,9 @@ class Trial:
 @kernel
 def _locate(
     raw: Bytes, at: int, spans: NDArray[np.int64], places: NDArray[np.int64]
-) -> tuple[int, int]:
-    """Widen `places` to the packets that meet each span. Gives the byte and time it got to."""
-    last_us = -1
+) -> tuple[int, int, int]:
+    """Widen `places` to the packets that meet each span. Gives the last byte, time and count."""
+    last_us, count = -1, 0
     while at + _PACKET_BYTES <= len(raw):
         size, capacity, number = (
             little32(raw, at + 4),
@@ -91,6 +96,6 @@ def _locate(
             for span in range(len(spans)):
                 if low < spans[span, 1] and high >= spans[span, 0]:
                     places[span, 0], places[span, 1] = min(places[span, 0], at), end
-            last_us = max(last_us, high)
+            last_us, count = max(last_us, high), count + number
         at = end
-    return at, last_us
+    return at, last_us, count

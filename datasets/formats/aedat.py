@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,25 +82,27 @@ def read_3(source: Source) -> Contents:
         raise DataError(f"its format is {packing[1]!r}, and only RAW is read")
     size = binary.size_in(header) or _size_of(" ".join(re.findall(r"(?m)^#-?Source.*", header)))
     blocks = binary.decoded(source, _AEDAT3)
-    return Contents(blocks, size, binary.span_in(header), from_camera=True)
+    span, count = binary.span_in(header), binary.count_in(header)
+    return Contents(blocks, size, span, from_camera=True, stated_events=count)
 
 
 def _size_of(camera: str) -> Size | None:
     return next((size for name, size in _SENSORS.items() if name in camera.lower()), None)
 
 
-def write_3(path: Path, chunks: Iterable[Recording]) -> None:
-    binary.write_packed(path, chunks, _header, _packets)
+def write_3(path: Path, chunks: Iterable[Recording], sized: bool) -> None:
+    binary.write_packed(path, chunks, partial(_header, sized), _packets)
 
 
-def _header(span: Recording, count: int) -> bytes:
+def _header(sized: bool, span: Recording, count: int) -> bytes:
     lines = (
         "#!AER-DAT3.1",
         "#Format: RAW",
-        f"#Source 1: {'DVS128' if span.size == _DVS128 else 'File'}",
+        f"#Source 1: {'DVS128' if sized and span.size == _DVS128 else 'File'}",
         "#Start-Time: 1970-01-01 00:00:00 (TZ+0000)",
-        f"#Geometry {span.size[0]}x{span.size[1]}",
+        *([f"#Geometry {span.size[0]}x{span.size[1]}"] if sized else []),
         f"#{binary.span_line(span)}",
+        f"#{binary.count_line(count)}",
         _END,
     )
     return "".join(f"{line}\r\n" for line in lines).encode()

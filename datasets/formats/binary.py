@@ -107,11 +107,22 @@ def span_line(span: Recording) -> str:
     return f"Span-us {max(span.start_us, 0):<19} {max(span.stop_us, 0):<19}"
 
 
+def count_in(header: str) -> int | None:
+    """The number of events that `count_line` wrote."""
+    found = re.search(r"(?m)^[%#] ?Event-count +(\d+)", header)
+    return int(found[1]) if found else None
+
+
+def count_line(count: int) -> str:
+    return f"Event-count {count:<19}"
+
+
 def write_packed(
     path: Path,
     chunks: Iterable[Recording],
     header: Callable[[Recording, int], bytes],
     pack: Callable[[Events], Iterable[Any]],
+    footer: Callable[[Recording], bytes] = lambda span: b"",
 ) -> None:
     """Write `header(span, count)`, which has one length, then the buffers that `pack` gives."""
     span, count = None, 0
@@ -125,6 +136,7 @@ def write_packed(
                 file.writelines(pack(chunk.events[first : first + BLOCK_EVENTS]))
             count += len(chunk)
         if span is not None:
+            file.write(footer(span))
             file.seek(0)
             file.write(header(span, count))
 

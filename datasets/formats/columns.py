@@ -107,7 +107,7 @@ def usual_unit(names: Sequence[str], dtypes: Iterable[np.dtype[Any]]) -> str | N
 
 def events_of(blocks: Iterable[Block], time_unit: str, offset: int = 0) -> Iterator[Events]:
     """Check and pack blocks of columns. `offset` is added to times, in their own unit."""
-    from_one = None
+    from_one, negative, zero = None, False, False
     for block in blocks:
         if not len(block["t"]):
             continue
@@ -119,6 +119,9 @@ def events_of(blocks: Iterable[Block], time_unit: str, offset: int = 0) -> Itera
             from_one = p.min() >= 1 and p.max() == 2
         if from_one and p.min() < 1:
             raise DataError(f"its polarities are 1 and 2, but also {p.min()}")
+        negative, zero = negative or p.min() == -1, zero or not p.all()
+        if negative and zero:
+            raise DataError("its polarities include both -1 and 0, and only one can mean OFF")
         t = _microseconds(block["t"], time_unit) + int(offset * TIME_UNITS_US[time_unit])
         yield make_events(block["x"], block["y"], t, p - 1 if from_one else p)
 

@@ -37,6 +37,13 @@ class Contents(NamedTuple):
     span: Span | None = None
     from_camera: bool = False
     """The format is written as events arrive, so its times cannot go far backwards."""
+    stated_events: int | None = None
+
+
+def check_count(found: int, stated: int | None) -> None:
+    """A file that is cut between two records shows it in no other way."""
+    if stated is not None and found < stated:
+        raise DataError(f"it is cut short: it holds {found} of the {stated} events in its header")
 
 
 def check_span(start_us: int, stop_us: int) -> None:

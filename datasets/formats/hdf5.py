@@ -140,13 +140,14 @@ def _damage_as_errors() -> Iterator[None]:
         raise DataError(f"it is damaged ({error})") from error
 
 
-def write(path: Path, chunks: Iterable[Recording]) -> None:
+def write(path: Path, chunks: Iterable[Recording], sized: bool) -> None:
     with h5py.File(path, "w") as file:
         group = file.create_group("events")
         for chunk in chunks:
             if not group.attrs:
-                group.attrs.update(width=chunk.size[0], height=chunk.size[1], time_unit="us")
-                group.attrs["start_us"] = chunk.start_us
+                group.attrs.update(time_unit="us", start_us=chunk.start_us)
+                if sized:
+                    group.attrs.update(width=chunk.size[0], height=chunk.size[1])
                 rows = min(max(len(chunk), 1 << 12), 1 << 16)
                 for name in "xytp":
                     group.create_dataset(name, (0,), EVENT[name], maxshape=(None,), chunks=(rows,))

@@ -23,7 +23,7 @@ def read(source: Source) -> Contents:
     return Contents(binary.decoded(source, Codec(_decode, 5)))
 
 
-def write(path: Path, chunks: Iterable[Recording]) -> None:
+def write(path: Path, chunks: Iterable[Recording], sized: bool) -> None:
     binary.write_packed(path, chunks, lambda span, count: b"", _pack)
     if not path.stat().st_size:
         raise OutputError("with no events it would be an empty file; use .h5 or .npy")

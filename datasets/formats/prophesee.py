@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,9 @@ def read(source: Source) -> Contents:
     else:
         codec = _DAT
         _pass_event_type(source, header)
-    return Contents(binary.decoded(source, codec), size, binary.span_in(header), from_camera=True)
+    span, count = binary.span_in(header), binary.count_in(header)
+    blocks = binary.decoded(source, codec)
+    return Contents(blocks, size, span, from_camera=True, stated_events=count)
 
 
 def _pass_event_type(source: Source, header: str) -> None:
@@ -58,17 +61,17 @@ def _pass_event_type(source: Source, header: str) -> None:
         )
 
 
-def write_dat(path: Path, chunks: Iterable[Recording]) -> None:
-    binary.write_packed(path, chunks, _dat_header, _pack_dat)
+def write_dat(path: Path, chunks: Iterable[Recording], sized: bool) -> None:
+    binary.write_packed(path, chunks, partial(_dat_header, sized), _pack_dat)
 
 
-def _dat_header(span: Recording, count: int) -> bytes:
+def _dat_header(sized: bool, span: Recording, count: int) -> bytes:
     lines = (
         "Data file containing Event2d events.",
         "Version 2",
         binary.span_line(span),
-        f"Height {span.size[1]}",
-        f"Width {span.size[0]}",
+        binary.count_line(count),
+        *([f"Height {span.size[1]}", f"Width {span.size[0]}"] if sized else []),
     )
     return "".join(f"% {line}\n" for line in lines).encode() + _EVENT_TYPES[0]
 

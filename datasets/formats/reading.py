@@ -12,8 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snnkit.datasets.formats.columns import column_names
-from snnkit.datasets.formats.contents import BLOCK_EVENTS, Contents, Source, Span, check_span
-from snnkit.datasets.formats.registry import reader_of
+from snnkit.datasets.formats.contents import (
+    BLOCK_EVENTS,
+    Contents,
+    Source,
+    Span,
+    check_count,
+    check_span,
+)
+from snnkit.datasets.formats.registry import TABLE_READERS, reader_of
 from snnkit.datasets.rows import reading
 from snnkit.engine.jit import kernel
 from snnkit.errors import DataError, OptionError
@@ -77,7 +84,7 @@ def read_chunks(
     """
     if chunk_events < 1:
         raise OptionError(f"chunk_events must be 1 or more, got {chunk_events}")
-    with _opened(path, time_unit, columns) as contents:
+    with _opened(path, time_unit, columns, strict=True) as contents:
         if not (size := size or contents.size or default_size):
             for _ in (survey := _Survey(contents, None)):
                 pass
@@ -120,8 +127,13 @@ def _chunks(survey: _Survey, chunk_events: int) -> Iterator[Recording]:
 
 @contextmanager
 def _opened(
-    path: PathLike, time_unit: str | None, columns: Columns, whole: bool = False
+    path: PathLike,
+    time_unit: str | None,
+    columns: Columns,
+    whole: bool = False,
+    strict: bool = False,
 ) -> Iterator[Contents]:
+    """Unless `strict`, a packed format passes over the options, as a folder may mix formats."""
     if time_unit is not None and time_unit not in TIME_UNITS_US:
         raise OptionError(f"the time unit must be s, ms, us or ns, got {time_unit!r}")
     path, names = Path(path), column_names(columns)
@@ -130,6 +142,9 @@ def _opened(
             raise DataError("it is not a regular file")
         with path.open("rb") as file:
             reader = reader_of(file.read(256), path.suffix.lower())
+            if strict and (time_unit or names) and reader not in TABLE_READERS:
+                option = "--time-unit" if time_unit else "--columns"
+                raise DataError(f"{option} is for text, NumPy and HDF5 tables, and this is none")
             file.seek(0)
             yield reader(Source(path, file, status.st_size, time_unit, names, whole))
 
@@ -163,11 +178,14 @@ class _Survey:
             check_span(*contents.span)
 
     def __iter__(self) -> Iterator[Events]:
+        count = 0
         for block in self._contents.blocks:
+            count += len(block)
             if len(block):
                 self._seen = self._seen.then(_Seen(*_extremes(block)))
                 self._check()
                 yield block
+        check_count(count, self._contents.stated_events)
 
     @property
     def size(self) -> Size:

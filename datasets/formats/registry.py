@@ -12,7 +12,8 @@ from snnkit.errors import DataError
 from snnkit.events import Recording
 
 Reader = Callable[[Source], Contents]
-Writer = Callable[[Path, Iterable[Recording]], None]
+Writer = Callable[[Path, Iterable[Recording], bool], None]
+"""Takes the path, the chunks, and whether to state their size."""
 
 _BY_MAGIC: dict[bytes, Reader] = {
     b"#!AER-DAT2.0": aedat.read_2,
@@ -40,7 +41,9 @@ _BY_SUFFIX: dict[str, tuple[Reader | None, Writer | None]] = {
 }
 WRITERS = {suffix: writer for suffix, (_, writer) in _BY_SUFFIX.items() if writer}
 SUFFIXES = tuple(_BY_SUFFIX)
-WRITABLE_SUFFIXES = tuple(WRITERS)
+TABLE_READERS = (text.read, npy.read, hdf5.read)
+BARE_WRITERS = (text.write, nmnist.write)
+"""These have no place for the size and span that other programs would pass over."""
 
 _TEXT = re.compile(rb"(?!%)[\t\r -~]*\n[\t\r\n -~]*")
 

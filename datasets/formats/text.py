@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import re
 import warnings
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.datasets.formats import binary, columns
+from snnkit.datasets.formats.cells import COMMENT, separator_of, split
 from snnkit.datasets.formats.contents import Contents, Source
 from snnkit.engine.jit import inlined, kernel
 from snnkit.errors import DataError
@@ -25,8 +25,10 @@ MAX_LINE = 1 << 16
 MAX_PREAMBLE_LINES = 1000
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-# A comment's mark has a space after it, since "#N/A" is a spreadsheet's damaged number.
-_NO_EVENT = re.compile(r'(?m)^(?:[ \t,;|"]+| *[#%](?: .*)?)$')
+_NO_EVENT = re.compile(rf'(?m)^(?:[ \t,;|"]+| *(?:%|{COMMENT}).*)$')
+_FEW_DIGITS = re.compile(r"(?<!\d)\d{1,9}[eE]\+?\d")
+_EXPONENT = re.compile(r"[-+]?[1-9](?:[.,](\d{1,9})[eE]|E)\+?(\d{1,3})")
+"""Not `1e+05`, which is how R writes that very number."""
 _WORDS = {"true": "1", "false": "0", "off": "0", "on": "1", "\u2212": "-"}
 _MAY_BE_POLARITY = re.compile(r"(?i)[-+\u2212]?[012]([.,]0*)?|[-+]|true|false|on|off")
 _LINE_BYTES = 36
@@ -55,31 +57,16 @@ def read(source: Source) -> Contents:
 
 def _find_table(text: io.TextIOWrapper) -> _Table:
     """Read past titles, comments and the header, to the first event."""
-    header: list[str] = []
+    header_number, header = _find_header(text)
+    text.seek(0)
     size = None
-    for number in range(1, MAX_PREAMBLE_LINES):
-        line = _line(text)
-        if not line and header:
-            return _Table(None, header, "", number, size)
-        if not line:
-            break
-        if "\0" in line:
-            raise DataError("it is not UTF-8 text; save it as CSV in UTF-8")
-        delimiter = next((mark for mark in "\t;|," if line.count(mark) >= 2), None)
-        if delimiter == "," and len(line.split()) >= 3 and not re.search(r",\s|\s,|[^\W\d]", line):
-            delimiter = None  # decimal commas
-        cells = _cells(line.lstrip("#%"), delimiter)
+    for number, line, delimiter, cells in _preamble(text):
         filled = [cell for cell in cells if cell]
-        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
-        if not header and columns.names_events(cells):
-            header = cells
-        elif not filled or _NO_EVENT.match(line):
+        if not filled or _NO_EVENT.match(line):
             continue
-        elif not header and not size and re.fullmatch(r"\s*\d+ +\d+\s*", line):
+        if not (size or 0 < header_number < number) and re.fullmatch(r"\s*\d+ +\d+\s*", line):
             size = check_size(map(int, filled))  # E2VID's files open with the sensor's size
-        elif not header and re.match(r"[#%](?![A-Z#])", line):
-            continue
-        elif header or (numbers >= 2 and 2 * numbers >= len(filled)):
+        elif number > header_number and (header or _may_be_event(filled)):
             if not header and len(filled) < 3:
                 raise DataError(f"line {number} has too few columns for x, y and t")
             if header and (any(cells[len(header) :]) or any(header[len(cells) :])):
@@ -87,7 +74,43 @@ def _find_table(text: io.TextIOWrapper) -> _Table:
             while not header and not cells[-1]:
                 cells.pop()
             return _Table(delimiter, header or [""] * len(cells), line, number, size)
-    raise DataError("it has no rows of events")
+    if not header or _line(text):
+        raise DataError("it has no rows of events")
+    return _Table(None, header, "", header_number, size)
+
+
+def _find_header(text: io.TextIOWrapper) -> tuple[int, list[str]]:
+    """The number and cells of the line that names the columns, if no event comes before it."""
+    for number, line, _, cells in _preamble(text):
+        if columns.names_events(cells):
+            return number, cells
+        if not _NO_EVENT.match(line) and _count_numbers(cells[:3]) == 3:
+            break
+    return 0, []
+
+
+def _may_be_event(cells: list[str]) -> bool:
+    """Tell an event, even a damaged one, from a title."""
+    numbers = _count_numbers(cells)
+    opens_with_number = _NUMBER.fullmatch(re.split("[,;|]", cells[0])[0])
+    return bool(opens_with_number) or (numbers >= 2 and 2 * numbers >= len(cells))
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+
+
+def _preamble(text: io.TextIOWrapper) -> Iterator[tuple[int, str, str | None, list[str]]]:
+    """The first lines, each with its number, its delimiter and its cells."""
+    for number in range(1, MAX_PREAMBLE_LINES):
+        if not (line := _line(text)):
+            return
+        if "\0" in line:
+            raise DataError("it is not UTF-8 text; save it as CSV in UTF-8")
+        delimiter = separator_of(line, 3)
+        if delimiter == "," and len(line.split()) >= 3 and not re.search(r",\s|\s,|[^\W\d]", line):
+            delimiter = None  # decimal commas
+        yield number, line, delimiter, _cells(line.lstrip("#%"), delimiter)
 
 
 def _line(text: io.TextIOWrapper) -> str:
@@ -99,8 +122,7 @@ def _line(text: io.TextIOWrapper) -> str:
 def _cells(line: str, delimiter: str | None) -> list[str]:
     if delimiter is None:  # a unit in brackets belongs to the name before it
         return [cell.strip('"') for cell in re.findall(r"\S+(?:\s+[(\[]\S+)?", line)]
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
+    return split(line, delimiter)
 
 
 def _blocks(text: io.TextIOWrapper, table: _Table, layout: columns.Layout) -> Iterator[Any]:
@@ -123,13 +145,29 @@ def _blocks(text: io.TextIOWrapper, table: _Table, layout: columns.Layout) -> It
         rows = None if table.delimiter == ";" else parse(lines)
         if rows is None and (rows := parse(plain := _plain(lines, table.delimiter))) is None:
             raise _bad_line(lines, plain, number, parse)
+        if rows["t"].dtype.kind == "f":
+            _check_not_rounded(lines, number, table.delimiter, layout.places["t"])
         yield {role: rows[role] for role in layout.places}
         number, lines = number + lines.count("\n"), ""
 
 
+def _check_not_rounded(lines: str, first_number: int, delimiter: str | None, place: int) -> None:
+    """Refuse a time whose exponent stands for digits that were dropped."""
+    if "e" not in lines.lower() or not _FEW_DIGITS.search(lines):
+        return
+    for number, line in enumerate(lines.split("\n"), first_number):
+        if _FEW_DIGITS.search(line) and not _NO_EVENT.match(line):
+            time = "".join(_cells(line, delimiter)[place : place + 1])
+            if (parts := _EXPONENT.fullmatch(time)) and len(parts[1] or "") < int(parts[2]):
+                raise DataError(
+                    f"line {number} has the time {time}, which was rounded, as spreadsheets do; "
+                    "save it with all its digits"
+                )
+
+
 def _plain(lines: str, delimiter: str | None) -> str:
     """Spell rows as NumPy reads them."""
-    lines = _NO_EVENT.sub("", lines.lower())
+    lines = _NO_EVENT.sub("", lines).lower()
     for word, number in _WORDS.items():
         lines = lines.replace(word, number)
     if delimiter == ",":
@@ -157,7 +195,7 @@ def _bad_line(lines: str, plain: str, first_number: int, parse: Any) -> DataErro
     )
 
 
-def write(path: Path, chunks: Iterable[Recording]) -> None:
+def write(path: Path, chunks: Iterable[Recording], sized: bool) -> None:
     """The name of the time column states its unit."""
     delimiter = {".tsv": "\t", ".txt": " "}.get(path.suffix.lower(), ",")
 

@@ -30,7 +30,7 @@ def filter(
     hot:t=10ms,n=50   silence pixels while they fire more than once in t
     refractory:t=1ms  keep a pixel's events t apart
 
-    A bare name takes the values shown. The output may be RECORDING itself.
+    A bare name takes the values shown. The output holds events alone, so it cannot be RECORDING.
     """
     from snnkit.datasets.filtering import filter_file
 

@@ -11,7 +11,13 @@ from click.testing import CliRunner
 from snnkit import filters
 from snnkit.cli import main
 from snnkit.datasets import filtering
-from snnkit.datasets.formats import read_chunks, read_recording, reading, write_recording
+from snnkit.datasets.formats import (
+    read_chunks,
+    read_recording,
+    reading,
+    stated_size,
+    write_recording,
+)
 from snnkit.events import Recording, make_events
 
 
@@ -29,8 +35,8 @@ def run(line):
     return CliRunner().invoke(main, line, catch_exceptions=False)
 
 
-@pytest.mark.parametrize("output", ["clean.h5", "noisy.dat"])
-def test_a_file_is_filtered_even_onto_itself(noisy, output):
+@pytest.mark.parametrize("output", ["clean.h5", "clean.npy"])
+def test_a_file_is_filtered(noisy, output):
     result = run(f"filter noisy.dat -o {output} --filter baf --filter mask:t=3 --json")
     expected = filters.apply(["baf", "mask:t=3"], noisy)
     assert 0 < len(expected) < 4000
@@ -49,16 +55,28 @@ def test_a_file_is_filtered_even_onto_itself(noisy, output):
         ("noisy.dat --filter baf:t=5", "filter baf: t: a time needs a number and a unit"),
         ("noisy.dat --filter median", "choose from baf, stcf, mask, hot, refractory"),
         ("noisy.dat --filter baf --size 4x4", "outside a sensor of 4 x 4"),
+        ("noisy.dat --filter baf --time-unit ms", "--time-unit is for text"),
+        ("noisy.dat --filter baf --columns t,x,y,p", "--columns is for text"),
+        ("noisy.dat --filter baf -o ./noisy.dat", "it is one of the inputs"),
         ("missing.dat --filter mask", "missing.dat"),
     ],
 )
 def test_bad_input_is_one_line_and_loses_nothing(noisy, line, message):
-    result = run(f"filter {line} -o noisy.dat")
+    result = run(f"filter -o clean.dat {line}")
     assert result.exit_code == 1
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1
     assert read_recording("noisy.dat") == noisy
     assert [path.name for path in Path().iterdir()] == ["noisy.dat"]
+
+
+@pytest.mark.parametrize("output", ["a.dat", "a.aedat", "a.h5", "a.npy"])
+def test_a_guessed_size_is_not_written(output):
+    Path("crop.csv").write_text("x,y,t_us\n127,127,5\n")
+    run(f"filter crop.csv -o {output} --filter hot")
+    assert stated_size(output) is None
+    run(f"filter crop.csv -o {output} --filter hot --size 200x130")
+    assert stated_size(output) == (200, 130)
 
 
 def test_removing_every_event_gives_a_warning():

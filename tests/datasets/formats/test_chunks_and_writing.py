@@ -6,18 +6,23 @@ import numpy as np
 import pytest
 
 from snnkit import read_events, read_recording, write_recording
-from snnkit.datasets.formats import WRITABLE_SUFFIXES, read_chunks
-from snnkit.errors import DataError, OutputError
+from snnkit.datasets.formats import read_chunks
+from snnkit.datasets.formats.registry import WRITERS
+from snnkit.datasets.trial import Trial
+from snnkit.errors import DataError, OutputError, SnnkitWarning
 from snnkit.events import Recording, make_events
 
-KEEP_SIZE_AND_SPAN = (".aedat", ".aedat3", ".dat", ".h5", ".hdf5")
+KEEP_SIZE_AND_SPAN = (".aedat", ".aedat3", ".dat", ".h5", ".hdf5", ".npy")
 UNIX_US = 1_718_320_899_149_165
 XYTP = np.dtype([(name, "i8") for name in "xytp"])
 
-pytestmark = pytest.mark.usefixtures("small_blocks")
+pytestmark = [
+    pytest.mark.usefixtures("small_blocks"),
+    pytest.mark.filterwarnings("ignore:.*holds only events"),
+]
 
 
-@pytest.mark.parametrize("suffix", WRITABLE_SUFFIXES)
+@pytest.mark.parametrize("suffix", WRITERS)
 def test_what_is_written_in_chunks_reads_back_whole_and_in_chunks(tmp_path, recording, suffix):
     path = tmp_path / f"a{suffix}"
     write_recording(path, (recording.between(*span) for span in pairwise([5, 9, 1500, 2000, 9000])))
@@ -83,6 +88,38 @@ def test_what_a_format_cannot_hold_is_refused_and_the_old_file_stays(saved, name
     with pytest.raises(OutputError, match=f"cannot write .*{name}"):
         write_recording(path, make_events(*event))
     assert [p.read_text() for p in path.parent.iterdir()] == ["old"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["a.csv", "a.bin"])
+def test_losing_the_size_or_span_gives_one_warning(tmp_path, recording, name):
+    write_recording(tmp_path / name, Recording.of(recording.events))
+    with pytest.warns(SnnkitWarning, match=r"100 x 60 \(not 128 x 96.*not 5 to 9000") as caught:
+        write_recording(
+            tmp_path / name, [recording.between(5, 1500), recording.between(1500, 9000)]
+        )
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(("name", "last_bytes"), [("a.dat", 8), ("a.aedat", 28 + 8)])
+def test_our_file_cut_between_records_is_refused(tmp_path, recording, name, last_bytes):
+    last = Recording.of(make_events(1, 1, 9000, 1), recording.size)
+    write_recording(path := tmp_path / name, [recording, last])
+    path.write_bytes(path.read_bytes()[:-last_bytes])
+    readers = [read_recording, lambda path: list(read_chunks(path))]
+    if name == "a.aedat":
+        readers.append(lambda path: Trial(path, recording.size, [(5, 9001)]).read((5, 9001)))
+    for read in readers:
+        with pytest.raises(DataError, match=f"{name}: it is cut short: it holds 600 of the 601"):
+            read(path)
+
+
+def test_a_trial_with_no_count_must_last_about_as_long_as_its_labels(tmp_path, recording):
+    write_recording(path := tmp_path / "a.aedat", recording)
+    path.write_bytes(path.read_bytes().replace(b"Event-count", b"Remark"))
+    assert len(Trial(path, recording.size, [(5, 500_000)]).read((5, 500_000))) == 600
+    with pytest.raises(DataError, match="ends before its label at 5 to 3000000"):
+        Trial(path, recording.size, [(5, 3_000_000)]).read((5, 3_000_000))
 
 
 def test_chunks_that_overlap_are_refused(tmp_path, recording):

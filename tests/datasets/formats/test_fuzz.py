@@ -47,6 +47,7 @@ def sound_file(name, recording, path):
     "name",
     ["a.dat", "a.aedat", "dvs.aedat", "davis.aedat", "2.raw", "3.raw", "a.bin", "a.npy", "a.csv"],
 )
+@pytest.mark.filterwarnings("ignore:.*holds only events")
 def test_a_mutated_file_gives_sound_events_or_our_error(tmp_path, recording, name):
     rng, path = np.random.default_rng(0), tmp_path / name
     content = sound_file(name, recording.between(5, 1400), path)

@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from snnkit import read_events, read_recording
+from snnkit import read_events, read_recording, write_recording
 from snnkit.errors import DataError, OptionError
 
 EVENTS = [(1, 2, 1500, 1), (3, 4, 250_000, 0)]
@@ -18,6 +18,9 @@ US = {"time_unit": "us"}
         ("# time [s] x y p\n  0.0015   1 2 1\n# paused\n  0.25     3 4 0\n", {}),
         ('"","x","y","timeMs","p","note"\n0,"1","2",1.5,1,"a, b"\n1,3,4,250,0,\n', {}),
         ("x, y, ts, p,\n3, 4, 250000, 1,\n1, 2, 1500, 2,\n", US),
+        ("Sensor,128,128,\nRun 2024-05-01 12 30\nx,y,t,p\n1,2,1500,1\n3,4,250000,0", US),
+        ("#c\nx,y,t,p\n#c\n1,2,1500,1\n#Paused\n3,4,250000,0", US),
+        ("x,y,t,p\n1e0,2,1.500E+03,1\n3,4,2.500000000000000000e+05,0", US),
         ("240 180\n0.0015 1 2 1\n0.25 3 4 0\n", {"columns": "t,x,y,p", "time_unit": "s"}),
         ("0,0015 1 2 1\n0,25 3 4 0\n", {"columns": "t_s,x,y,p"}),
         ("a,b,c,d,e\n9,1,2,1500400,1\n9,3,4,249999600,0\n", {"columns": "_,x,y,t_ns,p"}),
@@ -61,6 +64,13 @@ def test_unix_times_keep_every_microsecond(saved):
         ("x,y,t,p\n1,2,3,0\n1,2,3,2\n", US, "p must be"),
         ("x,y,t_s,p\n1,2,0,1\n1,2,30000000,1\n", {}, "347 days"),
         ("x,y,t,p\n".encode("utf-16"), US, "UTF-8"),
+        ("x,y,t_us,p\n1,2,3,1\n1,2,1.60554E+15,1\n", {}, "line 3 .*rounded"),
+        ("x;y;t_us;p\n1;2;1,60554E+15;1\n", {}, "line 2 .*rounded"),
+        ("1000,2\n1,2,3,1\n", {"columns": "x,y,t_us,p"}, "line 1"),
+        ("1,a,b,c\n1,2,3,1\n", {"columns": "x,y,t_us,p"}, "line 1"),
+        ("1,2,3,1\nx,y,t,p\n1,2,3,1\n", {"columns": "x,y,t_us,p"}, "line 2"),
+        ("x,y,t,p\n1,2,3,1\n####,2,3,1\n", US, "line 3"),
+        ("x,y,t,p\n1,2,3,-1\n1,2,3,0\n1,2,3,1\n", US, "both -1 and 0"),
         ("notes\n", US, "no rows"),
     ],
 )
@@ -119,6 +129,12 @@ def test_npy_that_is_pickled_or_claims_too_much_is_refused(tmp_path, saved, reco
     np.save(tmp_path / "a.npy", recording.events)
     with pytest.raises(DataError, match=r"cut short at byte 1000: .*\(600,\)"):
         read_events(saved("b.npy", (tmp_path / "a.npy").read_bytes()[:1000]))
+
+
+def test_npy_that_is_cut_in_its_size_and_span_is_refused(tmp_path, saved, recording):
+    write_recording(tmp_path / "a.npy", recording)
+    with pytest.raises(DataError, match="cut short"):
+        read_events(saved("b.npy", (tmp_path / "a.npy").read_bytes()[:-100]))
 
 
 @pytest.fixture
