@@ -1,10 +1,9 @@
-"""Count frames beside tonic and evlib, and the time to load and encode N-CARS.
+"""Count frames beside tonic and evlib.
 
-Usage: frames.py [N-CARS folder]. The peers get their input ready in their own types, and evlib
+The peers get their input ready in their own types, and evlib
 is timed up to its table of counts, which is not yet an array.
 """
 
-import sys
 import timeit
 
 import numpy as np
@@ -13,7 +12,6 @@ from evlib.representations import create_stacked_histogram
 from tonic.transforms import ToFrame
 
 from snnkit import encoding
-from snnkit.datasets import load_data
 from snnkit.events import Recording, make_events
 
 EVENTS, FRAMES, WINDOW_US = 5_000_000, 20, 50_000
@@ -46,15 +44,6 @@ def count_frames(width, height):
     return [EVENTS / 1e6 / best_seconds(work) for work in works]
 
 
-def encode_ncars(folder, spec):
-    encoder, files = encoding.parse(spec), 0
-    for split in ("train", "test"):
-        for recordings, _ in load_data(folder, split=split).batches(64):
-            encoder([piece for recording in recordings for piece in encoder.windows(recording)])
-            files += len(recordings)
-    return files
-
-
 def main():
     print("| sensor | snnkit, M events/s | tonic | evlib | ratio to the faster |")
     print("|---|---|---|---|---|")
@@ -62,12 +51,6 @@ def main():
         ours, *peers = count_frames(width, height)
         rates = " | ".join(f"{rate:.0f}" for rate in (ours, *peers))
         print(f"| {width}x{height} | {rates} | {ours / max(peers):.1f} |", flush=True)
-    for folder in sys.argv[1:]:
-        print("\n| encoder | files | seconds to load and encode |\n|---|---|---|")
-        for spec in ("ncars-50", "ncars-100", "ncars-128", "bins:size=120x100,steps=10,bin=10ms"):
-            files = encode_ncars(folder, spec)
-            seconds = best_seconds(lambda: encode_ncars(folder, spec))  # noqa: B023
-            print(f"| `{spec}` | {files:,} | {seconds:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
