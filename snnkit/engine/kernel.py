@@ -86,7 +86,7 @@ def run_samples(
             for index in range(len(program.populations)):
                 p = program.populations[index]
                 if index:
-                    tally[OVERFLOWS, index] += update(program, p, memory, step, scratch.out)
+                    tally[OVERFLOWS, index] += _update(program, p, memory, step, scratch.out)
                     count = _read_output(p, columns[index, 0] >= 0, scratch)
                 else:
                     count = _read_input(inputs, sample, 0 if held else t, p.graded, scratch)
@@ -97,6 +97,13 @@ def run_samples(
                     _send(program, p, neurons, values, memory, step, keep, t > 0, tally, scratch)
                 narrow, wide = recorded.narrow[sample, t], recorded.wide[sample, t]
                 _record(program, p, neurons, values, memory, columns[index], narrow, wide)
+
+
+@inlined
+def _update(program: Program, p: Any, memory: Array, step: int, out: Array) -> int:
+    inbox = memory[p.inbox_at + step % p.slots * p.stride :][: p.size]
+    bias, head_start = program.bias[p.neurons_at :], program.head_start[p.neurons_at :]
+    return update(p, inbox, memory[p.state_at :], bias, head_start, out, False)
 
 
 @inlined
@@ -133,6 +140,11 @@ def _send(
     """Deliver spikes on each connection from `p`. With `keep`, the first step's sums serve all."""
     for index in range(p.first_connection, p.stop_connection):
         c, cost = program.connections[index], scratch.operations[index]
+        tables = (
+            program.fans[c.fans_at :],
+            program.rows[c.rows_at :],
+            program.weights[c.weights_at :],
+        )
         target = program.populations[c.target]
         ring = memory[target.inbox_at :][: target.slots * target.stride]
         start = (step + c.delay) % target.slots * target.stride
@@ -144,11 +156,11 @@ def _send(
                 sums[:] = 0
             exp, into, at = (c.weight_exp, ring, start) if direct else (0, sums, 0)
             if is_busy(len(neurons), p.size, c.depthwise):
-                cost[0] = sweep(program, c, scratch.out[: p.size], exp, into, at)
+                cost[0] = sweep(tables, c, scratch.out[: p.size], exp, into, at)
             else:
-                cost[0] = scatter(program, c, neurons, values, exp, into, at, scratch.group)
+                cost[0] = scatter(tables, c, neurons, values, exp, into, at, scratch.group)
             wide = scratch.wide_sums[: len(sums)]
-            cost[1] = count_wrapped(program, c, neurons, values, wide, scratch.group)
+            cost[1] = count_wrapped(tables, c, neurons, values, wide, scratch.group)
         if not direct:
             add_shifted(sums, c.weight_exp, target.stride, ring, start)
         tally[OPERATIONS, c.target] += cost[0]

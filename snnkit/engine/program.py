@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from snnkit.engine.wiring import FAN, LINE, ROW, neuron_order, padded, wire
+from snnkit.engine.wiring import FAN, LINE, ROW, in_order, neuron_order, padded, wire
 from snnkit.network import (
     LIF,
     Delta,
     Graded,
     Input,
     Network,
-    Neuron,
     Population,
     Sigma,
     SigmaDelta,
@@ -34,12 +33,25 @@ class Kind(IntEnum):
     SIGMA_DELTA = 6
 
 
+class Constants(NamedTuple):
+    """What all the neurons of a population share. `stride` is their number, padded."""
+
+    kind: int
+    stride: int
+    threshold: int = 0
+    du: int = 0
+    dv: int = 0
+    relu: int = 0
+    cum_error: int = 0
+    scale_exp: int = 0
+    state_exp: int = 0
+
+
 POPULATION = np.dtype(
     [
         (name, np.int64)
         for name in (
             "size",
-            "stride",  # the size, padded
             "neurons_at",  # in `order`, `bias` and `head_start`
             "variables",
             "state_at",  # in a sample's memory: one stride for each variable
@@ -51,10 +63,7 @@ POPULATION = np.dtype(
             "swept",  # its channels, if it sends binary spikes through depthwise convs alone
         )
     ]
-    + [
-        (name, np.int32)
-        for name in ("kind", "threshold", "du", "dv", "relu", "cum_error", "scale_exp", "state_exp")
-    ]
+    + [(name, np.int32) for name in Constants._fields]
 )
 CONNECTION = np.dtype(
     [
@@ -103,16 +112,15 @@ def flatten(network: Network) -> Program:
     memory_size = sums_size = wired = 0
 
     for entry, population in zip(populations, network.firing_order, strict=True):
-        scalars, own_bias, own_head_start = _parameters(population.neuron)
-        stride, variables = padded(population.size), len(population.neuron.variables)
+        constants, own_bias, own_head_start = neuron_fields(population)
+        stride, variables = constants.stride, len(population.neuron.variables)
         slots = 1 + max((c.max_delay for c in network.incoming(population.name)), default=0)
         outgoing = network.outgoing(population.name)
-        bias.add(_in_order(own_bias, population))
-        head_start.add(_in_order(own_head_start, population))
+        bias.add(own_bias)
+        head_start.add(own_head_start)
         _fill(
             entry,
             size=population.size,
-            stride=stride,
             neurons_at=order.add(neuron_order(population)),
             variables=variables,
             state_at=memory_size,
@@ -121,7 +129,7 @@ def flatten(network: Network) -> Program:
             first_connection=wired,
             stop_connection=wired + len(outgoing),
             graded=population.neuron.sends_graded,
-            **scalars,
+            **constants._asdict(),
         )
         if population.name != network.input:
             memory_size += (variables + slots) * stride
@@ -129,7 +137,7 @@ def flatten(network: Network) -> Program:
         for connection in outgoing:
             target = network[connection.target]
             wiring = wire(connection, population, target)
-            stored, mask, scale = _as_bytes(wiring.weights)
+            stored, mask, scale = as_bytes(connection.weights.ravel()[wiring.entries])
             span = connection.max_delay - connection.min_delay + 1
             gain = int(connection.sum_by_target(np.abs(connection.weights)).max())
             _fill(
@@ -138,7 +146,7 @@ def flatten(network: Network) -> Program:
                 fans_at=fans.add(wiring.fans),
                 rows_at=rows.add(wiring.rows),
                 weights_at=weights.add(stored),
-                narrow=bool(np.all(wiring.rows["width"] == 1)),
+                narrow=wiring.narrow,
                 binary=not population.neuron.sends_graded,
                 depthwise=wiring.depthwise,
                 mask=mask,
@@ -186,43 +194,45 @@ class _Heap:
         return whole
 
 
-def _parameters(n: Neuron) -> tuple[dict[str, int], Any, Any]:
-    """A neuron's fields in `POPULATION`, its bias and its head start, as its step takes them."""
+def neuron_fields(population: Population) -> tuple[Constants, NDArray[Any], NDArray[Any]]:
+    """A population's constants, and its biases and head starts in order, as its step takes them."""
+    n, bias, head_start = population.neuron, 0, 0
+    fields = Constants(Kind.INPUT, padded(population.size))
     match n:
-        case Input():
-            return {"kind": Kind.INPUT}, 0, 0
         case LIF():
-            scalars = {"kind": Kind.LIF, "threshold": n.threshold, "du": n.du, "dv": n.dv}
-            return scalars, n.bias_mant << n.bias_exp, 0
+            fields = fields._replace(kind=Kind.LIF, threshold=n.threshold, du=n.du, dv=n.dv)
+            bias = n.bias_mant << n.bias_exp
         case SoftResetIF():
-            return {"kind": Kind.SOFT_RESET, "threshold": n.threshold}, n.bias, n.head_start
+            fields = fields._replace(kind=Kind.SOFT_RESET, threshold=n.threshold, du=n.du, dv=n.dv)
+            bias, head_start = n.bias, n.head_start
         case Graded():
-            return {"kind": Kind.GRADED, "threshold": n.threshold, "relu": n.relu}, n.bias, 0
+            fields = fields._replace(kind=Kind.GRADED, threshold=n.threshold, relu=n.relu)
+            bias = n.bias
         case Sigma():
-            return {"kind": Kind.SIGMA}, 0, 0
+            fields = fields._replace(kind=Kind.SIGMA)
         case Delta() | SigmaDelta():
-            scalars = {
-                "threshold": n.threshold << n.scale_exp,
-                "cum_error": n.cum_error,
-                "scale_exp": n.scale_exp,
-                "state_exp": n.state_exp,
-            }
-            if isinstance(n, Delta):
-                return {"kind": Kind.DELTA, **scalars}, 0, 0
-            return {"kind": Kind.SIGMA_DELTA, "relu": n.relu, **scalars}, n.bias << n.scale_exp, 0
-    raise NotImplementedError(f"the engine has no step for {type(n).__name__}")
+            fields = fields._replace(
+                kind=Kind.DELTA,
+                threshold=n.threshold << n.scale_exp,
+                cum_error=n.cum_error,
+                scale_exp=n.scale_exp,
+                state_exp=n.state_exp,
+            )
+            if isinstance(n, SigmaDelta):
+                fields = fields._replace(kind=Kind.SIGMA_DELTA, relu=n.relu)
+                bias = n.bias << n.scale_exp
+        case _ if not isinstance(n, Input):
+            raise NotImplementedError(f"the engine has no step for {type(n).__name__}")
+    constants = Constants._make(map(int, fields))
+    return constants, in_order(bias, population), in_order(head_start, population)
 
 
-def _as_bytes(weights: NDArray[np.int16]) -> tuple[NDArray[np.int8], int, int]:
+def as_bytes(weights: NDArray[Any]) -> tuple[NDArray[np.int8], int, int]:
     """Store weights in a byte each, as the chip does: `weight = scale * (byte & mask)`."""
     low, high = weights.min(initial=0), weights.max(initial=0)
     if low < 0 < high:
         return (weights >> 1).astype(np.int8), -1, 2
     return np.abs(weights).astype(np.int8), 255, -1 if low < 0 else 1
-
-
-def _in_order(values: Any, population: Population) -> NDArray[Any]:
-    return np.broadcast_to(values, population.shape).ravel()[neuron_order(population)]
 
 
 def _fill(entry: Any, **fields: int) -> None:

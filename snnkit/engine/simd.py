@@ -98,7 +98,9 @@ def nonzero_bits(_: Any, values: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, start = unboxed(context, builder, signature, args)
         block = load_lanes(builder, values, start, SCAN)
-        return builder.bitcast(builder.icmp_signed("!=", block, block.type(None)), ir.IntType(SCAN))
+        real = isinstance(signature.args[0].dtype, types.Float)
+        differs = builder.fcmp_ordered if real else builder.icmp_signed
+        return builder.bitcast(differs("!=", block, block.type(None)), ir.IntType(SCAN))
 
     return types.int64(values, _INDEX), generate
 

@@ -28,8 +28,8 @@ SOFT_DU, SOFT_DV = SoftResetIF.du, SoftResetIF.dv
 @inlined
 def lif(
     u: int, v: int, x: int, du: int, dv: int, threshold: int, bias: int
-) -> tuple[int, int, bool, bool]:
-    """Leaky integrate-and-fire. `bias` is in units of voltage.
+) -> tuple[int, int, int, bool, bool]:
+    """Leaky integrate-and-fire. `bias` is in units of voltage. Gives `v` after and before reset.
 
     u = wrap24(decay(u, 4095 - du) + 64 x)
     v = clip24(decay(v, 4096 - dv) + u + bias)
@@ -41,13 +41,13 @@ def lif(
     v = i32(min(max(voltage, i32(-STATE_MAX)), i32(STATE_MAX)))
     spike = v > i32(threshold << SHIFT)
     overflow = outside(x, INPUT_MAX) | (u != current) | (v != voltage)
-    return u, i32(0) if spike else v, spike, overflow
+    return u, i32(0) if spike else v, v, spike, overflow
 
 
 @inlined
 def soft_reset(
     u: int, v: int, spiked: int, x: int, threshold: int, head_start: int
-) -> tuple[int, int, bool, bool]:
+) -> tuple[int, int, int, bool, bool]:
     """A LIF that keeps its membrane in `u`, and inhibits itself in the step after it fires."""
     x = i32(x - threshold if spiked else x)
     return lif(u, v, x, SOFT_DU, SOFT_DV, i32(threshold - 1), i32(head_start << SHIFT))

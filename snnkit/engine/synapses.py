@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from snnkit.engine.jit import inlined
-from snnkit.engine.program import Program
 from snnkit.engine.simd import (
     MOST_ALIKE,
     SCAN,
@@ -20,6 +19,8 @@ from snnkit.engine.simd import (
 from snnkit.engine.steps import i32, outside
 
 Array = Any
+Tables = tuple[Array, Array, Array]
+"""A connection's fans, rows and weights."""
 unsigned = np.uint64  # such an index is not checked for being negative
 
 
@@ -56,7 +57,7 @@ def find_spikes(out: Array, neurons: Array, values: Array) -> int:
 
 @inlined
 def scatter(
-    program: Program,
+    tables: Tables,
     c: Any,
     neurons: Array,
     values: Array,
@@ -69,8 +70,7 @@ def scatter(
 
     Gives the number of synaptic operations. `group` is working memory.
     """
-    fans, rows = program.fans[c.fans_at :], program.rows[c.rows_at :]
-    weights, mask, scale = program.weights[c.weights_at :], c.mask, c.scale << exp
+    (fans, rows, weights), mask, scale = tables, c.mask, c.scale << exp
     operations = 0
     if c.narrow:
         for i in range(len(neurons)):
@@ -101,10 +101,9 @@ def scatter(
 
 
 @inlined
-def sweep(program: Program, c: Any, out: Array, exp: int, ring: Array, start: int) -> int:
+def sweep(tables: Tables, c: Any, out: Array, exp: int, ring: Array, start: int) -> int:
     """`scatter` for a busy depthwise conv: takes each pixel's channels at once, zero or not."""
-    fans, rows = program.fans[c.fans_at :], program.rows[c.rows_at :]
-    weights, mask, scale = program.weights[c.weights_at :], c.mask, c.scale << exp
+    (fans, rows, weights), mask, scale = tables, c.mask, c.scale << exp
     operations = 0
     for first in range(0, len(out), c.depthwise):
         fan, pixel = fans[first], out[first : first + c.depthwise]
@@ -138,7 +137,7 @@ def add_shifted(sums: Array, exp: int, stride: int, ring: Array, start: int) -> 
 
 @inlined
 def count_wrapped(
-    program: Program, c: Any, neurons: Array, values: Array, wide: Array, group: Array
+    tables: Tables, c: Any, neurons: Array, values: Array, wide: Array, group: Array
 ) -> int:
     """Count the sums that pass 32 bits, where they wrap and may look harmless again."""
     largest = 1
@@ -147,7 +146,7 @@ def count_wrapped(
     if largest <= c.safe_spike:
         return 0
     wide[:] = 0
-    scatter(program, c, neurons, values, max(c.weight_exp, 0), wide, 0, group)
+    scatter(tables, c, neurons, values, max(c.weight_exp, 0), wide, 0, group)
     wrapped = 0
     for i in range(len(wide)):
         wrapped += outside(wide[i], 2**31 - 1)

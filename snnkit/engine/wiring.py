@@ -28,9 +28,14 @@ class Wiring(NamedTuple):
 
     fans: NDArray[Any]
     rows: NDArray[Any]
-    weights: NDArray[np.int16]
+    entries: Indices
+    """Where each weight, in the kernel's order, lies in the connection's flattened weights."""
     depthwise: int = 0
     """The channels of a conv that can take a pixel's channels side by side, as one vector."""
+
+    @property
+    def narrow(self) -> bool:
+        return bool(np.all(self.rows["width"] == 1))
 
 
 def padded(count: int) -> int:
@@ -43,6 +48,11 @@ def neuron_order(population: Population) -> Indices:
     if len(population.shape) != 3 or isinstance(population.neuron, Input):
         return neurons
     return neurons.reshape(population.shape).transpose(1, 2, 0).ravel()
+
+
+def in_order(values: Any, population: Population) -> NDArray[Any]:
+    """One value a neuron, in the order of memory."""
+    return np.broadcast_to(values, population.shape).ravel()[neuron_order(population)]
 
 
 def wire(connection: Connection, source: Population, target: Population) -> Wiring:
@@ -60,9 +70,9 @@ def wire(connection: Connection, source: Population, target: Population) -> Wiri
 
 
 def _dense(dense: Dense, source: Population, target: Population) -> Wiring:
-    weights = dense.weights.astype(np.int16)[neuron_order(target)].T[neuron_order(source)]
+    entries = np.add.outer(neuron_order(source), neuron_order(target) * source.size)
     fans = _table(FAN, 0, 1, np.arange(source.size) * target.size, 0)
-    return Wiring(fans, _table(ROW, [0], 0, target.size), weights.ravel())
+    return Wiring(fans, _table(ROW, [0], 0, target.size), entries.ravel())
 
 
 def _conv(conv: Conv, source: Population, target: Population) -> Wiring:
@@ -71,7 +81,7 @@ def _conv(conv: Conv, source: Population, target: Population) -> Wiring:
     # Taps are stored in the order of the targets that one spike reaches through them.
     ky, kx = np.divmod(np.arange(taps), conv.weights.shape[3])
     tap_order = np.lexsort((-kx, kx * conv.dilation[1] % conv.stride[1], ky))
-    weights = conv.weights.reshape(channels_out, per_group, taps)[..., tap_order]
+    entries = np.arange(conv.weights.size).reshape(channels_out, per_group, taps)[..., tap_order]
 
     pixel_in, pixel_out, tap = conv.taps(source.shape, target.shape)
     pixels = math.prod(source.shape[1:])
@@ -92,7 +102,7 @@ def _conv(conv: Conv, source: Population, target: Population) -> Wiring:
     fans = _table(FAN, starts[pixel], starts[pixel + 1], weight, group * width)
     in_line = per_group == width == 1 and not isinstance(source.neuron, Input)
     depthwise = conv.groups if in_line and conv.groups > 1 and not conv.axon_delay.ndim else 0
-    return Wiring(fans, rows, weights.astype(np.int16).transpose(1, 2, 0).ravel(), depthwise)
+    return Wiring(fans, rows, entries.transpose(1, 2, 0).ravel(), depthwise)
 
 
 def _sparse(connection: Connection, source: Population, target: Population) -> Wiring:
@@ -104,7 +114,7 @@ def _sparse(connection: Connection, source: Population, target: Population) -> W
     starts = np.searchsorted(sources[by_source], np.arange(source.size + 1))
     rows = _table(ROW, np.arange(len(sources)), targets[by_source], 1)
     fans = _table(FAN, starts[:-1], starts[1:], 0, 0)
-    return Wiring(fans, rows, synapses.weights[by_source].astype(np.int16))
+    return Wiring(fans, rows, synapses.entries[by_source])
 
 
 def _table(dtype: np.dtype[Any], *columns: Any) -> NDArray[Any]:

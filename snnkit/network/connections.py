@@ -29,6 +29,8 @@ class Synapses(NamedTuple):
     targets: Indices
     weights: Ints
     delays: Ints
+    entries: Indices
+    """Where each one's weight lies in the connection's flattened `weights`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,7 @@ class Connection(Record, ABC):
         delays = np.broadcast_to(self.delay, self.weights.shape).ravel()[entries]
         delays += np.broadcast_to(self.axon_delay, source).ravel()[sources]
         kept = slice(None) if zeros else weights != 0
-        return Synapses(sources[kept], targets[kept], weights[kept], delays[kept])
+        return Synapses(sources[kept], targets[kept], weights[kept], delays[kept], entries[kept])
 
     @abstractmethod
     def check_shapes(self, source: Shape, target: Shape) -> None:

@@ -129,26 +129,32 @@ class Network(Record):
         Input that is broadcast along its steps stays so, and costs the memory of one step.
         """
         given = np.asarray(spikes)
-        if given.shape[2:] != self.input_shape:
-            expected = ", ".join(map(str, self.input_shape))
-            raise DataError(f"input must be [batch, steps, {expected}], got {list(given.shape)}")
+        self.check_input_shape(given.shape)
         if given.dtype.kind not in "biuf":
             raise DataError(f"input spikes must be numbers, got {given.dtype.name}")
         values = given[:, :1] if given.strides[1] == 0 else given
         graded = self[self.input].neuron.sends_graded
-        bounds = limits.STATE if graded else limits.Bounds(0, 1)
         if values.dtype == bool:
             values = values.view(np.uint8)
         else:
-            for extreme in (values.min(initial=0), values.max(initial=0)):
-                if not bounds.low <= extreme.item() <= bounds.high:
-                    raise DataError(
-                        f"input spikes must be from {bounds.low} to {bounds.high}, got {extreme}"
-                    )
+            self.check_input_range(values.min(initial=0).item(), values.max(initial=0).item())
         checked = values.astype(np.int32 if graded else np.uint8, copy=False)
         if values.dtype.kind == "f" and (fractional := checked != values).any():
             raise DataError(f"input spikes must be whole numbers, got {values[fractional][0]}")
         return np.broadcast_to(checked, given.shape)
+
+    def check_input_shape(self, shape: Shape) -> None:
+        if shape[2:] != self.input_shape:
+            expected = ", ".join(map(str, self.input_shape))
+            raise DataError(f"input must be [batch, steps, {expected}], got {list(shape)}")
+
+    def check_input_range(self, *extremes: float) -> None:
+        bounds = limits.STATE if self[self.input].neuron.sends_graded else limits.Bounds(0, 1)
+        for extreme in extremes:
+            if not bounds.low <= extreme <= bounds.high:
+                raise DataError(
+                    f"input spikes must be from {bounds.low} to {bounds.high}, got {extreme}"
+                )
 
     @cached_property
     def _by_name(self) -> dict[str, Population]:
