@@ -1,0 +1,42 @@
+"""What the layers of a `Trainable` share: memory for activity, and straight-through rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snnkit.engine.program import aligned_zeros
+
+
+def zeros(shape: Sequence[int], like: Tensor) -> Tensor:
+    """Float zeros on `like`'s device. NumPy asks for huge pages, which are much faster to touch."""
+    if like.device.type != "cpu":
+        return like.new_zeros(tuple(shape), dtype=torch.float32)
+    return torch.from_numpy(aligned_zeros(int(np.prod(shape)), np.float32).reshape(shape))
+
+
+def on_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def threads_for(tensor: Tensor) -> int:
+    """As many threads as torch uses, unless starting them would take longer than the work."""
+    return torch.get_num_threads() if tensor.numel() > 1 << 18 else 1
+
+
+def straight_through(real: Tensor, rounded: Tensor) -> Tensor:
+    """Exactly `rounded`, with the gradient of `real`."""
+    return _StraightThrough.apply(real, rounded.detach())  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: object, real: Tensor, rounded: Tensor) -> Tensor:
+        return rounded
+
+    @staticmethod
+    def backward(ctx: object, grad: Tensor) -> tuple[Tensor, None]:
+        return grad, None
