@@ -13,6 +13,10 @@ class DataError(SnnkitError, ValueError):
     """Data is missing, damaged, or does not fit the model."""
 
 
+class MissingSplitError(DataError):
+    """A data set lacks the split that was asked for."""
+
+
 class OptionError(SnnkitError, ValueError):
     """An option has a value that it cannot take."""
 
@@ -35,3 +39,7 @@ class BackendError(SnnkitError):
 
 class SnnkitWarning(UserWarning):
     """A result was computed as asked, but there is reason to doubt it."""
+
+
+class TrainingError(SnnkitError):
+    """A network cannot learn as it is set up."""
