@@ -2,7 +2,7 @@
 
 from snnkit.model.evaluation import Evaluation, evaluate
 from snnkit.model.model import Model, load
-from snnkit.model.readouts import READOUTS, Last, Readout, Sum
+from snnkit.model.readouts import READOUTS, Last, PixelMask, Readout, Sum, Vote
 from snnkit.model.summary import summarise
 from snnkit.model.verification import verify
 
@@ -11,8 +11,10 @@ __all__ = [
     "Evaluation",
     "Last",
     "Model",
+    "PixelMask",
     "Readout",
     "Sum",
+    "Vote",
     "evaluate",
     "load",
     "summarise",
