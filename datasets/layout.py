@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from snnkit.datasets.archives import is_archive, still_packed
-from snnkit.errors import DataError
+from snnkit.errors import MissingSplitError
 from snnkit.events import Size
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class Request:
         if self.split is None and wanted == "test" and "val" in splits:
             return "val"
         found = ", ".join(sorted(filter(None, splits)))
-        raise DataError(
+        raise MissingSplitError(
             f"{path} has no split {wanted!r}; "
             + (f"it has {found}" if found else "it is not split")
         )

@@ -19,6 +19,7 @@ _EXPORTS = {
     "read_events": "datasets.formats",
     "read_recording": "datasets.formats",
     "simulate": "deploy.backends",
+    "train": "recipes.training",
     "verify": "model",
     "write_recording": "datasets.formats",
 }
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from snnkit.model import load as load
     from snnkit.model import verify as verify
     from snnkit.network import Network as Network
+    from snnkit.recipes.training import train as train
 else:
     __all__ = list(_EXPORTS)
 

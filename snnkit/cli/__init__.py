@@ -16,7 +16,17 @@ from snnkit.cli.group import LazyGroup
 from snnkit.cli.output import print_message
 from snnkit.errors import SnnkitError, SnnkitWarning
 
-COMMANDS = ("demo", "convert", "evaluate", "verify", "inspect", "filter", "data")
+COMMANDS = (
+    "demo",
+    "convert",
+    "train",
+    "recipes",
+    "evaluate",
+    "verify",
+    "inspect",
+    "filter",
+    "data",
+)
 """Each is the function of that name in the module of that name."""
 
 

@@ -61,14 +61,17 @@ def _model_tables(facts: Mapping[str, Any]) -> list[Table]:
         "classes": ", ".join(facts["class_names"]) or "unnamed",
     }
     layers = [_population_row(population) for population in facts["populations"]]
-    # Nested entries would not fit a line, and are left to --json.
-    origin = [row for row in facts["provenance"].items() if isinstance(row[1], str | int | float)]
     found = (
         Table(layers, ("population", "neuron", "shape", "synapses", "from")),
         Table(list(rows.items())),
-        Table(origin, ("provenance", "")),
+        Table(provenance_rows(facts["provenance"]), ("provenance", "")),
     )
     return [table for table in found if table.rows]
+
+
+def provenance_rows(provenance: Mapping[str, Any]) -> list[tuple[str, object]]:
+    """Nested entries would not fit a line, and are left to `--json`."""
+    return [row for row in provenance.items() if isinstance(row[1], str | int | float)]
 
 
 def _population_row(population: Mapping[str, Any]) -> tuple[object, ...]:

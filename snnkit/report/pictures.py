@@ -62,10 +62,11 @@ def curves(
     x: ArrayLike, lines: Mapping[str, ArrayLike], labels: tuple[str, str], caption: str = ""
 ) -> Picture:
     figure, axes = _axes(*labels)
-    for (name, y), colour in zip(lines.items(), (_ON, _OFF, "0.3", "C2"), strict=False):
-        axes.plot(x, y, label=name, color=colour, marker="o" if np.size(x) < 3 else "")
+    axes.set_prop_cycle(color=[_ON, _OFF, *(f"C{index}" for index in range(2, 10))])
+    for name, y in lines.items():
+        axes.plot(x, y, label=name, marker="o" if np.size(x) < 3 else "")
     if len(lines) > 1:
-        axes.legend(frameon=False)
+        figure.legend(frameon=False, loc="outside right upper")
     return _rendered(figure, caption)
 
 

@@ -1,0 +1,68 @@
+"""The layers that a recipe lists, each written as a SPEC such as `conv:channels=16,kernel=5`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from snnkit.errors import OptionError
+
+NeuronKind = Literal["lif", "graded", "linear"]
+"""Binary spikes, a graded ReLU, or graded spikes of either sign."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, least = getattr(self, field.name), int(field.name != "padding")
+            if isinstance(value, int) and value < least:
+                raise OptionError(f"a layer's {field.name} must be at least {least}, got {value}")
+
+
+@dataclass(frozen=True)
+class Conv(Layer):
+    """By default the padding keeps the size, and the neurons are the recipe's."""
+
+    channels: int
+    kernel: int = 3
+    stride: int = 1
+    padding: int | None = None
+    groups: int = 1
+    neuron: NeuronKind | None = None
+
+    @property
+    def margin(self) -> int:
+        return self.kernel // 2 if self.padding is None else self.padding
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    """With no `units`, one for each class or for each pixel of the mask."""
+
+    units: int | None = None
+    neuron: NeuronKind | None = None
+
+
+@dataclass(frozen=True)
+class Pool(Layer):
+    """Pools squares of `size`, rounding the output's size up; with no size, the whole image.
+
+    A spiking pool has fixed weights of `weight` thresholds, and any other takes the mean.
+    """
+
+    size: int | None = None
+    weight: float = 1.1
+    neuron: NeuronKind | None = None
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    p: float = 0.1
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p < 1:
+            raise OptionError(f"dropout's p must be at least 0 and below 1, got {self.p}")
+
+
+LAYERS: dict[str, type[Layer]] = {"conv": Conv, "dense": Dense, "pool": Pool, "dropout": Dropout}

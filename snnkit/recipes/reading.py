@@ -1,0 +1,122 @@
+"""Reading a recipe: a built-in one by name or a TOML file, with settings changed by key."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import MISSING, asdict, fields, is_dataclass
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from snnkit.errors import OptionError
+from snnkit.files import PathLike
+from snnkit.recipes.catalogue import recipe_text, tomllib
+from snnkit.recipes.recipe import Recipe
+
+_TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def read_recipe(source: Recipe | PathLike, settings: Mapping[str, Any] | None = None) -> Recipe:
+    """`settings` changes values by their keys, such as `training.lr` or `layers.0`."""
+    if isinstance(source, Recipe):
+        tree, name = _lists(asdict(source)), "the recipe"
+    else:
+        name = f"recipe {Path(source).name}"
+        try:
+            tree = tomllib.loads(recipe_text(source))
+        except tomllib.TOMLDecodeError as error:
+            raise OptionError(f"{name} is not valid TOML: {error}") from None
+    try:
+        for key, value in (settings or {}).items():
+            _assign(tree, key, value)
+        recipe: Recipe = _built(Recipe, tree, "")
+    except OptionError as error:
+        raise OptionError(f"{name}: {error}") from None
+    return recipe
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """Read `KEY=VALUE`. A value that is not TOML is text, so that it needs no quotes."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise OptionError(f"a setting is KEY=VALUE, got {text!r}")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _assign(tree: Any, key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for part in parents:
+        if isinstance(tree, dict):
+            tree[part] = tree = tree.get(part) or {}
+    if isinstance(tree, dict):
+        tree[last] = _lists(value)
+    elif isinstance(tree, list) and last.isdecimal() and int(last) < len(tree):
+        tree[int(last)] = value
+    else:
+        raise OptionError(f"there is no key {key}")
+
+
+def _lists(value: Any) -> Any:
+    """As TOML would give it."""
+    if isinstance(value, dict):
+        return {key: _lists(item) for key, item in value.items()}
+    return [_lists(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def _built(hint: Any, value: Any, key: str) -> Any:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return None if value is None and NoneType in parts else _built(parts[0], value, key)
+    if is_dataclass(hint):
+        return _table(hint, value, key)
+    if origin is tuple:
+        hints = parts[:1] * len(value) if isinstance(value, list) and parts[-1] is ... else parts
+        if not isinstance(value, list) or len(value) != len(hints):
+            length = "" if parts[-1] is ... else f" of {len(parts)}"
+            raise OptionError(f"{key} must be a list{length}, got {value!r}")
+        return tuple(
+            _built(h, v, f"{key}.{i}") for i, (h, v) in enumerate(zip(hints, value, strict=True))
+        )
+    if origin is Literal:
+        if (word := value.casefold() if isinstance(value, str) else value) not in parts:
+            raise OptionError(f"{key} must be one of {', '.join(parts)}, got {value!r}")
+        return word
+    if hint is float and type(value) is int:
+        return float(value)
+    if type(value) is not hint:
+        raise OptionError(f"{key} must be {_TYPE_NAMES[hint]}, got {value!r}")
+    return value
+
+
+def _table(kind: Any, table: Any, key: str) -> Any:
+    if not isinstance(table, dict):
+        raise OptionError(f"{key} must be a table, got {table!r}")
+    hints, prefix = get_type_hints(kind), f"{key}." if key else ""
+    for name in table:
+        if name not in hints:
+            known = {key.rpartition(".")[2]: key for key in _all_keys(kind, prefix)}
+            near = difflib.get_close_matches(name.casefold(), known, 1)
+            advice = f"did you mean {known[near[0]]}?" if near else f"there are {', '.join(hints)}"
+            raise OptionError(f"there is no key {prefix}{name}; {advice}")
+    for field in fields(kind):
+        if field.name not in table and field.default is field.default_factory is MISSING:
+            raise OptionError(f"{prefix}{field.name} is missing")
+    values = {name: _built(hints[name], value, prefix + name) for name, value in table.items()}
+    try:
+        return kind(**values)
+    except OptionError as error:
+        raise OptionError(f"[{key}] {error}" if key else str(error)) from None
+
+
+def _all_keys(kind: Any, prefix: str) -> list[str]:
+    keys = []
+    for name, hint in get_type_hints(kind).items():
+        keys += [
+            prefix + name,
+            *(_all_keys(hint, f"{prefix}{name}.") if is_dataclass(hint) else ()),
+        ]
+    return keys

@@ -1,0 +1,118 @@
+"""`Recipe`: what a TOML file says about a model's architecture, its encoder and its training."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from snnkit import specs
+from snnkit.encoding import Encoder, FirstSpikeImage, IntervalImage, PoissonImage
+from snnkit.errors import OptionError
+from snnkit.filters import chain
+from snnkit.recipes.layers import LAYERS, Layer, NeuronKind
+from snnkit.training.augmentation import Augmentation
+from snnkit.training.loop import Optimisation
+from snnkit.training.losses import LOSSES, Loss
+from snnkit.training.rules import RULES, Rule
+
+SPIKE_CODES: dict[str, type[Encoder]] = {
+    "poisson": PoissonImage,
+    "isi": IntervalImage,
+    "first-spike": FirstSpikeImage,
+}
+
+
+@dataclass(frozen=True)
+class Neurons:
+    """The table `[neuron]`, in the real units of the weights. `scale` chip units make 1.
+
+    The decays are the shares of the current and the voltage that are lost in a step. `rate` is how
+    often a layer fires at the start, if it is spiking and not normalised, or graded and normalised.
+    """
+
+    kind: NeuronKind = "lif"
+    threshold: float = 1.0
+    current_decay: float = 1.0
+    voltage_decay: float = 0.0
+    scale: int = 256
+    normalise: bool = False
+    rate: float = 0.1
+
+    def __post_init__(self) -> None:
+        _check(self, ("current_decay", "voltage_decay"), 0, 1)
+        _check(self, ("rate",), 0.001, 0.999)
+        _check(self, ("scale",), 1, 4096)
+        _check(self, ("threshold",), 1 / self.scale, 2**14 / self.scale)
+
+
+@dataclass(frozen=True)
+class Training(Optimisation):
+    """The table `[training]`.
+
+    `validation` is the share held out if the data has no validation split. `windows` is how many
+    of a recording's windows each epoch draws, or 0 for all.
+    """
+
+    loss: str = "cross-entropy"
+    rule: str = "slayer"
+    learn: tuple[Literal["weights", "biases", "decays", "delays"], ...] = ("weights", "biases")
+    activity_penalty: float = 0.0
+    noise: float = 0.0
+    validation: float = 0.1
+    windows: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check(self, ("activity_penalty", "noise", "windows"), 0, math.inf)
+        _check(self, ("validation",), 0, 0.5)
+        self.objective(), self.learning_rule()
+
+    def objective(self) -> Loss:
+        return specs.parse(self.loss, LOSSES, "loss")
+
+    def learning_rule(self) -> Rule:
+        return specs.parse(self.rule, RULES, "rule")
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """The table `[convert]`: train the layers as a float DNN, and convert it with these options."""
+
+    coding: Literal["auto", "rate", "graded"] = "auto"
+    steps: int | None = None
+    reset: Literal["soft", "hard"] = "soft"
+    dthir: float | None = None
+    tolerance: float = 0.5
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`encoder` is a SPEC of time bins or a framer. `input` codes images and frames as spikes."""
+
+    layers: tuple[str, ...]
+    description: str = ""
+    encoder: str = ""
+    input: str = "graded"
+    filters: tuple[str, ...] = ()
+    readout: Literal["sum", "vote", "mask"] = "sum"
+    neuron: Neurons = field(default_factory=Neurons)
+    training: Training = field(default_factory=Training)
+    augment: Augmentation = field(default_factory=Augmentation)
+    convert: Conversion | None = None
+
+    def __post_init__(self) -> None:
+        chain(self.filters)
+        if not self.architecture():
+            raise OptionError("layers must list at least one layer")
+        if self.training.objective().takes_masks != (self.readout == "mask"):
+            raise OptionError(f"loss {self.training.loss!r} does not suit readout {self.readout!r}")
+
+    def architecture(self) -> list[Layer]:
+        return [specs.parse(layer, LAYERS, "layer") for layer in self.layers]
+
+
+def _check(table: object, names: tuple[str, ...], low: float, high: float) -> None:
+    for name in names:
+        if not low <= (value := getattr(table, name)) <= high:
+            raise OptionError(f"{name} must be from {low:g} to {high:g}, got {value}")

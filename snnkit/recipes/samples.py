@@ -1,0 +1,160 @@
+"""A recipe's data: opened, checked against the recipe, split, and kept in memory once read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snnkit import encoding
+from snnkit.datasets import Dataset, load_data
+from snnkit.encoding import Encoder, Framer, LaneFrames, augment_lanes
+from snnkit.errors import DataError, MissingSplitError
+from snnkit.events import Recording
+from snnkit.filters import chain
+from snnkit.model import intake
+from snnkit.recipes.recipe import Recipe
+
+_CACHED_BYTES = 1 << 31
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Filtered samples, with lane images already framed. `stage` is the recipe's `encoder`."""
+
+    train: Dataset
+    validation: Dataset | None
+    stage: Encoder | Framer | None
+    shape: tuple[int, ...]
+    """Of one step of input."""
+    outputs: tuple[int, ...]
+
+
+def open_samples(
+    recipe: Recipe, data: Any, *, split: str | None, limit: int | None, seed: int, **reading: Any
+) -> Samples:
+    whole = load_data(data, split=split, default_split="train", **reading)
+    if whole.split == "test" and split is None:
+        raise DataError(f"{whole.name} has only a test split; to train on it, give --split test")
+    if whole.labels is None:
+        raise DataError(f"{whole.name} has no labels to learn from")
+    if (whole.labels.ndim > 1) != (recipe.readout == "mask"):
+        found, wanted = ("masks", "classes")[:: 1 if whole.labels.ndim > 1 else -1]
+        raise DataError(f"the recipe learns {wanted}, but {whole.name} is labelled with {found}")
+    stage = _stage(recipe, whole)
+    shape = stage.shape if stage else _image_shape(whole)
+
+    validation = _published_validation(data, whole, reading) if recipe.training.validation else None
+    train = whole.limit(limit, seed)
+    if validation is None:
+        train, validation = _held_out(train, recipe.training.validation)
+    elif limit:
+        validation = validation.limit(limit, seed)
+
+    if recipe.readout == "mask":
+        if not isinstance(stage, LaneFrames):
+            raise DataError("masks need the encoder `det`, which shrinks them with the images")
+        train = _lanes(train, stage, recipe, seed)
+        validation = validation and _lanes(validation, stage, None, seed)
+        return Samples(train, validation, stage, shape, stage.mask_size[::-1])
+
+    classes = len(whole.class_names) or int(np.max(whole.labels)) + 1
+    if len(np.unique(np.asarray(train.labels))) < 2:
+        raise DataError(f"{whole.name} has training samples of only one class")
+    if validation and whole.class_names:
+        validation = validation.for_classes(classes, whole.class_names)
+    checks = stage or encoding.GradedImage(shape, 1, 1.0)
+    train = _cached(intake.admitted(train, checks, filters := chain(recipe.filters)))
+    validation = validation and _cached(intake.admitted(validation, checks, filters))
+    return Samples(train, validation, stage, shape, (classes,))
+
+
+def stored(sample: Any) -> NDArray[Any]:
+    """The array that holds a recording or an image."""
+    return sample.events if isinstance(sample, Recording) else np.asarray(sample)
+
+
+def _stage(recipe: Recipe, data: Dataset) -> Encoder | Framer | None:
+    if not recipe.encoder:
+        if data.sensor_size:
+            raise DataError(f"{data.name} holds events, but the recipe has no encoder for them")
+        if recipe.filters:
+            raise DataError(f"filters act on events, but {data.name} holds images")
+        return None
+    if not data.sensor_size and not recipe.encoder.strip().casefold().startswith("det"):
+        # A DNN's recipe serves both: on images it needs no framer.
+        if recipe.convert:
+            return None
+        raise DataError(f"the recipe's encoder takes events, but {data.name} holds images")
+    return encoding.parse(recipe.encoder, data.sensor_size)
+
+
+def _image_shape(data: Dataset) -> tuple[int, ...]:
+    shape = np.shape(data.sample(0))
+    if len(shape) == 3 and shape[2] in (1, 3) and shape[0] not in (1, 3):
+        return shape[2], *shape[:2]
+    return (1, *shape) if len(shape) == 2 else shape
+
+
+def _published_validation(data: Any, train: Dataset, reading: dict[str, Any]) -> Dataset | None:
+    if train.split != "train" or isinstance(data, Dataset) or train.name != str(data):
+        return None
+    try:
+        return load_data(data, split="val", **reading)
+    except MissingSplitError:
+        return None
+
+
+def _held_out(data: Dataset, share: float) -> tuple[Dataset, Dataset | None]:
+    """Hold out the end of each class as one block: neighbouring files often show one scene."""
+    assert data.labels is not None
+    classes = np.asarray(data.labels) if data.labels.ndim == 1 else np.zeros(len(data))
+    held = np.zeros(len(data), bool)
+    for label in np.unique(classes) if share else ():
+        members = np.flatnonzero(classes == label)
+        held[members[max(1, len(members) - max(1, round(share * len(members)))) :]] = True
+    rest = data.subset(np.flatnonzero(~held))
+    return rest, data.subset(np.flatnonzero(held)) if held.any() else None
+
+
+def _lanes(data: Dataset, framer: LaneFrames, recipe: Recipe | None, seed: int) -> Dataset:
+    """Shrink every image and mask, and add the copies that `recipe` asks for."""
+    rng, frames, masks = np.random.default_rng(seed), [], []
+    for index in range(len(data)):
+        image, mask = data[index]
+        pairs = [(image, mask)]
+        if recipe and rng.random() < recipe.augment.copies:
+            pairs.append(
+                augment_lanes(image, mask, rng, int(recipe.augment.shift), recipe.augment.rotate)
+            )
+        for image, mask in pairs:
+            frames.append(framer(image[None])[0])
+            masks.append(framer.masks(mask[None])[0])
+    return replace(
+        data, size=len(frames), read=np.array(frames).__getitem__, labels=np.array(masks)
+    )
+
+
+def _cached(data: Dataset) -> Dataset:
+    kept: dict[int, Any] = {}
+    held = 0
+
+    def read(indices: Any) -> Any:
+        nonlocal held
+        wanted = indices.tolist()
+        missing = sorted(set(wanted) - kept.keys())
+        fresh = dict(zip(missing, data.read(np.array(missing)), strict=True)) if missing else {}
+        if held < _CACHED_BYTES:
+            held += sum(stored(sample).nbytes for sample in fresh.values())
+            kept.update(fresh)
+        samples = [kept[index] if index in kept else fresh[index] for index in wanted]
+        return samples if data.sensor_size else np.array(samples)
+
+    ordered = replace(data, read=read)
+    # A packed file of images is quick to read from start to end, and slow to leap about in.
+    for _ in () if data.sensor_size else ordered.batches(1024):
+        if held >= _CACHED_BYTES:
+            break
+    return ordered

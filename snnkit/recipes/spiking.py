@@ -1,0 +1,99 @@
+"""A recipe whose layers are trained as the chip's own integers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from snnkit import specs
+from snnkit.encoding import Encoder, Framed, Framer, GradedImage, LaneFrames
+from snnkit.errors import OptionError
+from snnkit.model import Model, evaluate
+from snnkit.model.readouts import PixelMask, Readout, Sum, Vote
+from snnkit.network import Input, Population
+from snnkit.recipes.building import build
+from snnkit.recipes.lessons import Feed, Lesson
+from snnkit.recipes.recipe import SPIKE_CODES, Recipe
+from snnkit.recipes.samples import Samples
+from snnkit.training import Trainable
+from snnkit.training.trainable import GRADED_UNIT
+
+_PROBE_SAMPLES = 16
+
+
+class SpikingCourse:
+    """The module to train, its lesson, and the model that the module stands for."""
+
+    def __init__(self, recipe: Recipe, samples: Samples, seed: int, kernels: str) -> None:
+        self._samples = samples
+        self._encoder, unit = _encoder(recipe, samples)
+        feed = Feed(recipe, samples, self._encoder)
+        spread = np.unique(np.linspace(0, feed.samples - 1, _PROBE_SAMPLES).astype(int))
+        probe = feed.batch(spread.tolist(), (seed, 0))[0]
+        probe = probe[:: max(1, len(probe) // _PROBE_SAMPLES)]
+        source = Population("input", samples.shape, Input(self._encoder.sends_graded))
+        plan = build(recipe, source, unit, samples.outputs, probe, seed)
+        network = plan.network
+        self.module: Any = _twin(kernels)(
+            network,
+            rule=plan.rules,
+            learn=recipe.training.learn,
+            frozen=plan.pools,
+            normalise=plan.normalised,
+            weight_scale=plan.weight_scales,
+            units=plan.units,
+            dropout=plan.dropout,
+            noise=recipe.training.noise,
+        )
+        output_unit = plan.spike_units[network.output]
+        self._readout = _readout(recipe, samples, 1 / (output_unit * self._encoder.steps))
+        unpenalised = {network.input, network.output, *plan.pools}
+        hidden = {name: u for name, u in plan.spike_units.items() if name not in unpenalised}
+        values = self._encoder.steps * (network.neurons + math.prod(samples.shape))
+        self.lesson = Lesson(recipe, feed, values, output_unit, hidden, self._validate)
+
+    def model(self) -> Model:
+        """The module as it is now, with a mask's threshold fitted to the validation data."""
+        names = self._samples.train.class_names
+        model = Model(self.module.to_network(), self._encoder, self._readout, names)
+        if not isinstance(model.readout, PixelMask):
+            return model
+        data = self._samples.validation or self._samples.train
+        fitted = model.readout.fitted(model.outputs(data), np.asarray(data.labels))
+        return replace(model, readout=fitted)
+
+    def _validate(self, _: Any) -> float | None:
+        data = self._samples.validation
+        return None if data is None else evaluate(self.model(), data).score
+
+
+def _twin(kernels: str) -> Any:
+    if kernels != "snnkit":
+        raise OptionError(f"kernels must be snnkit or lava-dl, got {kernels!r}")
+    return Trainable
+
+
+def _encoder(recipe: Recipe, samples: Samples) -> tuple[Encoder, float]:
+    """The encoder, and its spike that means 1."""
+    if isinstance(samples.stage, Encoder):
+        return samples.stage, 1
+    coder: Encoder
+    if recipe.input.strip().casefold() == "graded":
+        # Whatever the units of the images, the network sees values of up to about 1.
+        drawn = samples.train.limit(256).samples()
+        if isinstance(samples.stage, Framer) and samples.stage.sensor:
+            drawn = samples.stage([p for s in drawn[:32] for p in samples.stage.windows(s)])
+        peak = float(np.abs(drawn).max()) or 1.0
+        coder, unit = GradedImage(samples.shape, 1, GRADED_UNIT / peak), GRADED_UNIT
+    else:
+        coder, unit = specs.parse(recipe.input, SPIKE_CODES, "input", shape=samples.shape), 1
+    return (Framed.of(samples.stage, coder) if samples.stage else coder), unit
+
+
+def _readout(recipe: Recipe, samples: Samples, scale: float) -> Readout:
+    if isinstance(samples.stage, LaneFrames) and recipe.readout == "mask":
+        return PixelMask(scale, labels=samples.stage)
+    return Vote(scale) if recipe.readout == "vote" else Sum(scale)

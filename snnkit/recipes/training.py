@@ -1,0 +1,140 @@
+"""`train`: runs a recipe on data, and gives the model."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snnkit.errors import OptionError
+from snnkit.files import PathLike, check_writable
+from snnkit.model import Model
+from snnkit.recipes.reading import parse_setting, read_recipe
+from snnkit.recipes.recipe import Recipe
+from snnkit.recipes.samples import Samples, open_samples, stored
+from snnkit.recipes.spiking import SpikingCourse
+from snnkit.training import team
+from snnkit.training.checkpoints import Checkpoint
+from snnkit.training.logs import tensorboard
+from snnkit.training.loop import Epoch, fit
+
+
+def train(
+    recipe: Recipe | PathLike,
+    data: Any,
+    *,
+    output: PathLike | None = None,
+    epochs: int | None = None,
+    set: Mapping[str, Any] | Iterable[str] = (),
+    filters: Iterable[str] = (),
+    resume: bool = False,
+    device: str = "cpu",
+    kernels: str = "snnkit",
+    logdir: PathLike | None = None,
+    split: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+    on_epoch: Callable[[Epoch], None] | None = None,
+    **reading: Any,
+) -> Model:
+    """Train a built-in recipe, or a TOML file, on labelled data.
+
+    `set` changes the recipe by key, as in `{"training.lr": 0.01}`, and `filters` join its own. With
+    `output` the model is saved there, and until then a checkpoint beside it lets a run `resume`.
+    The model is that of the epoch with the best validation score; its provenance lists them all.
+    """
+    plan = _recipe(recipe, set, epochs, filters)
+    saved_at = _checkpoint_path(output, resume, recipe, data)
+    with team.join(device) as members, ExitStack() as stack:
+        samples = open_samples(plan, data, split=split, limit=limit, seed=seed, **reading)
+        course = SpikingCourse(plan, samples, seed, kernels)
+        log = stack.enter_context(tensorboard(logdir if members.leads else None))
+
+        def observe(epoch: Epoch) -> None:
+            log(epoch)
+            if on_epoch:
+                on_epoch(epoch)
+
+        run = {"seed": seed, "kernels": kernels, "data": _fingerprint(samples)}
+        history, best = fit(
+            course.module,
+            course.lesson,
+            plan.training,
+            team=members,
+            seed=seed,
+            checkpoint=Checkpoint(saved_at, _flat(asdict(plan)) | run) if saved_at else None,
+            on_batch=progress,
+            on_epoch=observe,
+        )
+        model = course.model()
+    facts = {
+        "recipe": "custom" if isinstance(recipe, Recipe) else Path(recipe).stem,
+        "data": samples.train.title,
+        "training_samples": len(samples.train),
+        "validation_samples": len(samples.validation or ()),
+        "epochs": len(history),
+        "best_epoch": best.number,
+        "loss": best.loss,
+        f"validation_{model.readout.metric}": best.score,
+        "seed": seed,
+        "kernels": kernels,
+        "settings": asdict(plan),
+        # Without times, so that a repeated run gives the same file.
+        "history": [{k: v for k, v in asdict(e).items() if k != "seconds"} for e in history],
+    }
+    model = replace(model, filters=plan.filters, provenance={**model.provenance, **facts})  # type: ignore[arg-type]
+    if output and saved_at and members.leads:
+        model.save(output)
+        saved_at.unlink(missing_ok=True)
+    return model
+
+
+def _recipe(
+    source: Recipe | PathLike,
+    changes: Mapping[str, Any] | Iterable[str],
+    epochs: int | None,
+    filters: Iterable[str],
+) -> Recipe:
+    settings = dict(changes if isinstance(changes, Mapping) else map(parse_setting, changes))
+    if epochs is not None:
+        settings["training.epochs"] = epochs
+    recipe = read_recipe(source, settings)
+    extra = [filters] if isinstance(filters, str) else filters
+    return replace(recipe, filters=(*extra, *recipe.filters))
+
+
+def _checkpoint_path(output: PathLike | None, resume: bool, *inputs: object) -> Path | None:
+    if output is None:
+        if resume:
+            raise OptionError("resume needs the output, beside which the checkpoint lies")
+        return None
+    check_writable(output, *inputs)
+    path = Path(f"{output}.checkpoint")
+    if path.exists() and not resume:
+        raise OptionError(f"{path} holds an unfinished run: go on with --resume, or delete it")
+    return path
+
+
+def _fingerprint(samples: Samples) -> str:
+    """Tells data sets apart by their labels and a few of their samples."""
+    digest = hashlib.sha256()
+    for data in filter(None, (samples.train, samples.validation)):
+        digest.update(np.asarray(data.labels).tobytes())
+        for sample in data.limit(16).samples():
+            digest.update(stored(sample).tobytes())
+    return f"{len(samples.train)} samples, {digest.hexdigest()[:12]}"
+
+
+def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat
