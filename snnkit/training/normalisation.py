@@ -1,8 +1,9 @@
-"""Batch renormalisation that lives in the chip's own weights and biases.
+"""Batch normalisation that lives in the chip's own weights and biases.
 
-The running statistics are folded in *before* the weights are rounded, in training too, so the
-forward pass is always the integer network that would be exported. The batch's statistics only
-shape the gradient, as in Ioffe's batch renormalisation (2017), and move the running ones.
+The running spread is folded into the weights *before* they are rounded, and the running mean into
+the biases, so in eval mode the forward pass is exactly the network that is exported. A training
+pass differs in one thing: a whole number more for each channel's input, which moves it from the
+running mean to the batch's. Without that the mean lags behind the weights, and learning is slower.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ class Normalisation(nn.Module):
     batches: Tensor
     started: Tensor
 
-    def __init__(self, channels: int, unit: float, momentum: float = 0.2) -> None:
+    def __init__(self, channels: int, unit: float, momentum: float = 0.05) -> None:
         super().__init__()
         self.unit, self.momentum = unit, momentum
         self.log_gain = nn.Parameter(torch.zeros(channels))
@@ -32,9 +33,7 @@ class Normalisation(nn.Module):
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """For each channel, the factor for its weights and the offset for its bias."""
-        # The floor keeps a channel with no input from taking the others' precision.
-        variance = self.variance + 1e-3 * self.variance.mean() + 1e-12
-        gain = self.unit * self.log_gain.detach().exp() / variance.sqrt()
+        gain = self.unit * self.log_gain.detach().exp() / _spread(self.variance, 1e-12)
         return gain, -gain * self.mean
 
     def forward(self, x: Tensor, gain: Tensor, offset: Tensor) -> Tensor:
@@ -42,32 +41,34 @@ class Normalisation(nn.Module):
         rows = x.reshape(-1, len(gain))
         if not self.training or len(rows) < 2:
             return x
-        variance, mean = _moments(rows.detach())
+        mean, variance = torch.batch_norm_update_stats(rows.detach(), None, None, 0.0)
         self.batches += 1
         share = max(self.momentum, 1 / int(self.batches))
         self.mean.lerp_(mean / gain, share)
         self.variance.lerp_(variance / gain**2, share)
-        spread = (variance + 1e-3 * variance.mean() + 1).sqrt()
-        return _Renormalise.apply(rows, self.log_gain, mean, spread, offset).view(x.shape)  # type: ignore[no-any-return, no-untyped-call]
+        inputs = rows, self.log_gain, mean, _spread(variance, 1), (mean + offset).round()
+        return _Centre.apply(*inputs).view(x.shape)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
-    mean, variance = torch.batch_norm_update_stats(rows, None, None, 0.0)
-    return variance, mean
+def _spread(variance: Tensor, least: float) -> Tensor:
+    """The floor keeps a channel with no input from taking the others' precision."""
+    return (variance + 1e-3 * variance.mean() + least).sqrt()
 
 
-class _Renormalise(torch.autograd.Function):
+class _Centre(torch.autograd.Function):
+    """Subtracts `shift`, with the gradients of batch norm for its input and its `log_gain`."""
+
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, _: Tensor, mean: Tensor, spread: Tensor, offset: Tensor
+        ctx: Any, x: Tensor, log_gain: Tensor, mean: Tensor, spread: Tensor, shift: Tensor
     ) -> Tensor:
-        ctx.save_for_backward(x, mean, spread, offset)
-        return x.clone()  # the neurons overwrite it
+        ctx.save_for_backward(x, mean, spread)
+        return x - shift
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        x, mean, spread, offset = ctx.saved_tensors
-        d_x, along_spread, total = torch.ops.aten.native_batch_norm_backward(
+        x, mean, spread = ctx.saved_tensors
+        d_x, d_scale, _ = torch.ops.aten.native_batch_norm_backward(
             d_out.contiguous(), x, spread, None, None, mean, 1 / spread, True, 0.0, [True] * 3
         )
-        return d_x, spread * along_spread + (mean + offset) * total, None, None, None
+        return d_x, spread * d_scale, None, None, None

@@ -45,8 +45,7 @@ def test_it_still_does_while_it_learns(normalised):
             trainable.clamp_()
         trained = trainable.to_network()
         changed += trained.connections != network.connections
-        assert trainable.training
-        assert_equals_engine(trainable, trained, spikes, seed)
+        assert_equals_engine(trainable.train(not normalised), trained, spikes, seed)
     assert changed > 50
 
 
