@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from snnkit.encoding import Encoder, Framed, PoissonImage
-from snnkit.errors import DataError
 from snnkit.events import Recording, extent
+from snnkit.model import intake
 from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Samples
 from snnkit.training import Activity
@@ -51,15 +51,14 @@ class Feed:
                     extent(sample.events) if self._augment.corner else sample.size
                 )
             sample = self._augment.recording(sample, self._extents[index], self._stage, rng)
-        if not (cut := list(self._stage.windows(sample))):
-            raise DataError(f"sample {index} of {self._data.name} is too short for one window")
+        cut = list(intake.cut(self._data, index, sample, self._stage))
         if 0 < self._windows < len(cut):
             return [cut[chosen] for chosen in rng.choice(len(cut), self._windows, replace=False)]
         return cut
 
 
 class Lesson:
-    """`units` is the spike that means 1, for the output and each population that is penalised."""
+    """`output_unit` is the spike that means 1, and `units` that of each penalised population."""
 
     def __init__(
         self,
@@ -70,16 +69,10 @@ class Lesson:
         units: Mapping[str, float],
         validate: Callable[[Any], float | None],
     ) -> None:
-        self.samples, self.batch, self.values, self.validate = (
-            feed.samples,
-            feed.batch,
-            values,
-            validate,
-        )
-        self._objective, self._penalty = (
-            recipe.training.objective(),
-            recipe.training.activity_penalty,
-        )
+        self.samples, self.batch = feed.samples, feed.batch
+        self.values, self.validate = values, validate
+        self._objective = recipe.training.objective()
+        self._penalty = recipe.training.activity_penalty
         self._output_unit, self._units = output_unit, units
 
     def loss(self, activity: Activity, targets: Tensor) -> Tensor:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
 
 from snnkit.errors import OptionError
 from snnkit.files import PathLike
@@ -41,27 +45,33 @@ def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise OptionError(f"a setting is KEY=VALUE, got {text!r}")
-    try:
+    with suppress(tomllib.TOMLDecodeError):
         return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
+    with suppress(ValueError):
+        return key, float(value)  # such as .5, which TOML forbids
+    return key, {"true": True, "false": False}.get(value.casefold(), value)
 
 
 def _assign(tree: Any, key: str, value: Any) -> None:
+    def place(node: Any, part: str) -> Any:
+        if isinstance(node, dict):
+            return part
+        if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+            return int(part)
+        raise OptionError(f"there is no key {key}")
+
     *parents, last = key.split(".")
     for part in parents:
-        if isinstance(tree, dict):
-            tree[part] = tree = tree.get(part) or {}
-    if isinstance(tree, dict):
-        tree[last] = _lists(value)
-    elif isinstance(tree, list) and last.isdecimal() and int(last) < len(tree):
-        tree[int(last)] = value
-    else:
-        raise OptionError(f"there is no key {key}")
+        if isinstance(tree, dict) and tree.get(part) is None:
+            tree[part] = {}
+        tree = tree[place(tree, part)]
+    tree[place(tree, last)] = _lists(value)
 
 
 def _lists(value: Any) -> Any:
     """As TOML would give it."""
+    if isinstance(value, np.generic):
+        return value.item()
     if isinstance(value, dict):
         return {key: _lists(item) for key, item in value.items()}
     return [_lists(item) for item in value] if isinstance(value, tuple | list) else value
@@ -85,7 +95,9 @@ def _built(hint: Any, value: Any, key: str) -> Any:
         if (word := value.casefold() if isinstance(value, str) else value) not in parts:
             raise OptionError(f"{key} must be one of {', '.join(parts)}, got {value!r}")
         return word
-    if hint is float and type(value) is int:
+    if hint is float and type(value) in (int, float):
+        if not abs(value) <= sys.float_info.max:
+            raise OptionError(f"{key} must be a finite number, got {value}")
         return float(value)
     if type(value) is not hint:
         raise OptionError(f"{key} must be {_TYPE_NAMES[hint]}, got {value!r}")
@@ -98,7 +110,9 @@ def _table(kind: Any, table: Any, key: str) -> Any:
     hints, prefix = get_type_hints(kind), f"{key}." if key else ""
     for name in table:
         if name not in hints:
-            known = {key.rpartition(".")[2]: key for key in _all_keys(kind, prefix)}
+            # A key in the wrong table is found too, but this table's own come first.
+            paths = _all_keys(Recipe, "") + [prefix + own for own in hints]
+            known = {path.rpartition(".")[2]: path for path in paths}
             near = difflib.get_close_matches(name.casefold(), known, 1)
             advice = f"did you mean {known[near[0]]}?" if near else f"there are {', '.join(hints)}"
             raise OptionError(f"there is no key {prefix}{name}; {advice}")
@@ -115,8 +129,7 @@ def _table(kind: Any, table: Any, key: str) -> Any:
 def _all_keys(kind: Any, prefix: str) -> list[str]:
     keys = []
     for name, hint in get_type_hints(kind).items():
-        keys += [
-            prefix + name,
-            *(_all_keys(hint, f"{prefix}{name}.") if is_dataclass(hint) else ()),
-        ]
+        keys.append(prefix + name)
+        for table in filter(is_dataclass, (hint, *get_args(hint))):
+            keys += _all_keys(table, f"{prefix}{name}.")
     return keys

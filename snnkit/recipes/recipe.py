@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from snnkit import specs
-from snnkit.encoding import Encoder, FirstSpikeImage, IntervalImage, PoissonImage
+from snnkit.encoding import Encoder, FirstSpikeImage, GradedImage, IntervalImage, PoissonImage
 from snnkit.errors import OptionError
 from snnkit.filters import chain
-from snnkit.recipes.layers import LAYERS, Layer, NeuronKind
+from snnkit.recipes.layers import LAYERS, Dropout, Layer, NeuronKind
 from snnkit.training.augmentation import Augmentation
 from snnkit.training.loop import Optimisation
 from snnkit.training.losses import LOSSES, Loss
@@ -103,13 +103,41 @@ class Recipe:
 
     def __post_init__(self) -> None:
         chain(self.filters)
-        if not self.architecture():
-            raise OptionError("layers must list at least one layer")
+        layers = self.architecture()
+        if not layers or isinstance(layers[-1], Dropout):
+            raise OptionError("layers must end with a layer of neurons")
+        if self.codes_images:
+            # `graded` is listed only so that an error offers it.
+            specs.parse(self.input, {"graded": GradedImage} | SPIKE_CODES, "input", shape=(1,))
+        elif ":" in self.input:
+            raise OptionError(f"input graded takes no settings, got {self.input!r}")
         if self.training.objective().takes_masks != (self.readout == "mask"):
             raise OptionError(f"loss {self.training.loss!r} does not suit readout {self.readout!r}")
+        if self.readout == "mask":
+            self._check_for_masks(getattr(layers[-1], "neuron", None) or self.neuron.kind)
+        elif self.augment.copies:
+            raise OptionError("augment.copies is for masks only")
+
+    @property
+    def codes_images(self) -> bool:
+        """Whether `input` is one of the binary `SPIKE_CODES`."""
+        return self.input.partition(":")[0].strip().casefold() != "graded"
 
     def architecture(self) -> list[Layer]:
-        return [specs.parse(layer, LAYERS, "layer") for layer in self.layers]
+        layers = []
+        for index, spec in enumerate(self.layers):
+            try:
+                layers.append(specs.parse(spec, LAYERS, "layer"))
+            except OptionError as error:
+                raise OptionError(f"layers.{index}: {error}") from None
+        return layers
+
+    def _check_for_masks(self, last_kind: str) -> None:
+        if last_kind != "lif":
+            raise OptionError(f"a mask is read from lif neurons, but the last layer is {last_kind}")
+        for name, value in vars(self.augment).items():
+            if value and name not in ("copies", "shift", "rotate"):
+                raise OptionError(f"augment.{name} does not apply to masks")
 
 
 def _check(table: object, names: tuple[str, ...], low: float, high: float) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from snnkit import encoding
 from snnkit.datasets import Dataset, load_data
 from snnkit.encoding import Encoder, Framer, LaneFrames, augment_lanes
-from snnkit.errors import DataError, MissingSplitError
+from snnkit.errors import DataError, MissingSplitError, OptionError
 from snnkit.events import Recording
 from snnkit.filters import chain
 from snnkit.model import intake
@@ -41,10 +41,12 @@ def open_samples(
     if whole.labels is None:
         raise DataError(f"{whole.name} has no labels to learn from")
     if (whole.labels.ndim > 1) != (recipe.readout == "mask"):
-        found, wanted = ("masks", "classes")[:: 1 if whole.labels.ndim > 1 else -1]
+        wanted, found = ("classes", "masks") if whole.labels.ndim > 1 else ("masks", "classes")
         raise DataError(f"the recipe learns {wanted}, but {whole.name} is labelled with {found}")
     stage = _stage(recipe, whole)
     shape = stage.shape if stage else _image_shape(whole)
+    if recipe.augment.moves and len(shape) < 3:
+        raise DataError(f"[augment] moves images, but {whole.name} has samples of shape {shape}")
 
     validation = _published_validation(data, whole, reading) if recipe.training.validation else None
     train = whole.limit(limit, seed)
@@ -77,18 +79,21 @@ def stored(sample: Any) -> NDArray[Any]:
 
 
 def _stage(recipe: Recipe, data: Dataset) -> Encoder | Framer | None:
+    if recipe.filters and not data.sensor_size:
+        raise DataError(f"filters act on events, but {data.name} holds images")
     if not recipe.encoder:
         if data.sensor_size:
             raise DataError(f"{data.name} holds events, but the recipe has no encoder for them")
-        if recipe.filters:
-            raise DataError(f"filters act on events, but {data.name} holds images")
         return None
     if not data.sensor_size and not recipe.encoder.strip().casefold().startswith("det"):
         # A DNN's recipe serves both: on images it needs no framer.
         if recipe.convert:
             return None
         raise DataError(f"the recipe's encoder takes events, but {data.name} holds images")
-    return encoding.parse(recipe.encoder, data.sensor_size)
+    stage = encoding.parse(recipe.encoder, data.sensor_size)
+    if isinstance(stage, Encoder) and recipe.codes_images:
+        raise OptionError(f"input {recipe.input!r} codes images, but the encoder gives spikes")
+    return stage
 
 
 def _image_shape(data: Dataset) -> tuple[int, ...]:

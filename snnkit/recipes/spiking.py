@@ -10,7 +10,7 @@ import numpy as np
 
 from snnkit import specs
 from snnkit.encoding import Encoder, Framed, Framer, GradedImage, LaneFrames
-from snnkit.errors import OptionError
+from snnkit.errors import DataError, OptionError
 from snnkit.model import Model, evaluate
 from snnkit.model.readouts import PixelMask, Readout, Sum, Vote
 from snnkit.network import Input, Population
@@ -19,6 +19,7 @@ from snnkit.recipes.lessons import Feed, Lesson
 from snnkit.recipes.recipe import SPIKE_CODES, Recipe
 from snnkit.recipes.samples import Samples
 from snnkit.training import Trainable
+from snnkit.training.lava_dl import SlayerBlocks
 from snnkit.training.trainable import GRADED_UNIT
 
 _PROBE_SAMPLES = 16
@@ -33,6 +34,11 @@ class SpikingCourse:
         feed = Feed(recipe, samples, self._encoder)
         spread = np.unique(np.linspace(0, feed.samples - 1, _PROBE_SAMPLES).astype(int))
         probe = feed.batch(spread.tolist(), (seed, 0))[0]
+        if not probe.any():
+            raise DataError(
+                f"the recipe's encoder gives no spikes at all for {len(spread)} samples of "
+                f"{samples.train.name}; check that its crop and its time window hold events"
+            )
         probe = probe[:: max(1, len(probe) // _PROBE_SAMPLES)]
         source = Population("input", samples.shape, Input(self._encoder.sends_graded))
         plan = build(recipe, source, unit, samples.outputs, probe, seed)
@@ -71,9 +77,10 @@ class SpikingCourse:
 
 
 def _twin(kernels: str) -> Any:
-    if kernels != "snnkit":
+    twins = {"snnkit": Trainable, "lava-dl": SlayerBlocks}
+    if kernels not in twins:
         raise OptionError(f"kernels must be snnkit or lava-dl, got {kernels!r}")
-    return Trainable
+    return twins[kernels]
 
 
 def _encoder(recipe: Recipe, samples: Samples) -> tuple[Encoder, float]:
@@ -81,7 +88,7 @@ def _encoder(recipe: Recipe, samples: Samples) -> tuple[Encoder, float]:
     if isinstance(samples.stage, Encoder):
         return samples.stage, 1
     coder: Encoder
-    if recipe.input.strip().casefold() == "graded":
+    if not recipe.codes_images:
         # Whatever the units of the images, the network sees values of up to about 1.
         drawn = samples.train.limit(256).samples()
         if isinstance(samples.stage, Framer) and samples.stage.sensor:

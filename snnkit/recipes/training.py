@@ -13,6 +13,8 @@ import numpy as np
 
 from snnkit.errors import OptionError
 from snnkit.files import PathLike, check_writable
+from snnkit.filters import Filters
+from snnkit.filters.chains import merged
 from snnkit.model import Model
 from snnkit.recipes.reading import parse_setting, read_recipe
 from snnkit.recipes.recipe import Recipe
@@ -31,7 +33,7 @@ def train(
     output: PathLike | None = None,
     epochs: int | None = None,
     set: Mapping[str, Any] | Iterable[str] = (),
-    filters: Iterable[str] = (),
+    filters: Filters = (),
     resume: bool = False,
     device: str = "cpu",
     kernels: str = "snnkit",
@@ -99,14 +101,14 @@ def _recipe(
     source: Recipe | PathLike,
     changes: Mapping[str, Any] | Iterable[str],
     epochs: int | None,
-    filters: Iterable[str],
+    filters: Filters,
 ) -> Recipe:
+    changes = [changes] if isinstance(changes, str) else changes
     settings = dict(changes if isinstance(changes, Mapping) else map(parse_setting, changes))
     if epochs is not None:
         settings["training.epochs"] = epochs
     recipe = read_recipe(source, settings)
-    extra = [filters] if isinstance(filters, str) else filters
-    return replace(recipe, filters=(*extra, *recipe.filters))
+    return replace(recipe, filters=tuple(map(str, merged(filters, recipe.filters))))
 
 
 def _checkpoint_path(output: PathLike | None, resume: bool, *inputs: object) -> Path | None:

@@ -9,7 +9,7 @@ from numba import config
 from numba import cuda as _cuda
 
 from snnkit.errors import BackendError
-from snnkit.training import neuron_kernels
+from snnkit.training import neuron_kernels as kernels
 
 cuda: Any = _cuda
 Array = Any
@@ -20,31 +20,46 @@ THREADS = 128
 def forward(
     p: Any, x: Array, state: Array, bias: Array, head: Array, out: Array, u: Array, overflows: Array
 ) -> None:
-    sample, i = divmod(cuda.grid(1), x.shape[2])
-    if sample < x.shape[0]:
-        count = neuron_kernels.forward(p, x, state, bias, head, out, u, sample, i, i + 1)
-        if count:
-            cuda.atomic.add(overflows, sample, count)
+    thread, size = cuda.grid(1), x.shape[2]
+    sample, i = thread // size, thread % size
+    if sample >= len(x):
+        return
+    if len(u):
+        count = kernels.forward(p, x, state, bias, head, out, u, sample, i, i + 1)
+    else:
+        count = kernels.forward(p, x, state, bias, head, out, None, sample, i, i + 1)
+    if count:
+        cuda.atomic.add(overflows, sample, count)
 
 
 @cuda.jit  # type: ignore[untyped-decorator]
 def backward(
     p: Any, slope: Any, x: Array, u: Array, d_out: Array, d_x: Array, carried: Array, totals: Array
 ) -> None:
-    sample, i = divmod(cuda.grid(1), x.shape[2])
-    if sample < x.shape[0]:
-        neuron_kernels.backward(p, slope, x, u, d_out, d_x, carried, totals, sample, i, i + 1)
+    thread, size = cuda.grid(1), x.shape[2]
+    sample, i = thread // size, thread % size
+    if sample >= len(x):
+        return
+    if len(u):
+        kernels.backward(p, slope, x, u, d_out, d_x, carried, totals, sample, i, i + 1)
+    else:
+        kernels.backward(p, slope, x, None, d_out, d_x, carried, totals, sample, i, i + 1)
 
 
 def launch(kernel: Any, like: torch.Tensor, *arguments: Any) -> None:
     """Run `kernel` over the samples and neurons of `like`, in turn with torch's own work."""
     blocks = -(-like.shape[0] * like.shape[2] // THREADS)
+
+    def as_arrays(convert: Any) -> list[Any]:
+        # Numba cannot pass None to a kernel, so an array of no samples stands for it.
+        given = (like[:0] if a is None else a for a in arguments)
+        return [convert(a.detach()) if torch.is_tensor(a) else a for a in given]
+
     if vars(config)["ENABLE_CUDASIM"]:
-        kernel[blocks, THREADS](*(a.numpy() if torch.is_tensor(a) else a for a in arguments))
+        kernel[blocks, THREADS](*as_arrays(torch.Tensor.numpy))
         return
     if not cuda.is_available():
-        raise BackendError("numba cannot use the GPU; install the extra: pip install 'numba-cuda'")
+        raise BackendError("numba cannot use the GPU; install numba-cuda for your CUDA version")
     with cuda.gpus[like.device.index]:
         stream = cuda.external_stream(torch.cuda.current_stream(like.device).cuda_stream)
-        arrays = (cuda.as_cuda_array(a, sync=False) if torch.is_tensor(a) else a for a in arguments)
-        kernel[blocks, THREADS, stream](*arrays)
+        kernel[blocks, THREADS, stream](*as_arrays(lambda t: cuda.as_cuda_array(t, sync=False)))

@@ -8,8 +8,8 @@ from __future__ import annotations
 import copy
 import math
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
@@ -27,11 +27,13 @@ from snnkit.training.trainable import Activity
 
 _PASS_VALUES = 1 << 26
 """The neuron steps in one pass. A batch with more is taken in parts, and their gradients added."""
+_SILENT_SAMPLES = 16
+"""A layer is taken for dead once it has been silent on this many. One may just be empty."""
 
 
 @dataclass(frozen=True)
 class Optimisation:
-    """AdamW's settings. `batch_changes` lists `[epoch, batch size]` from which on a size holds."""
+    """AdamW's settings. `batch_changes` lists `[first epoch, batch size]`, counting from 1."""
 
     epochs: int = 10
     batch_size: int = 32
@@ -42,10 +44,17 @@ class Optimisation:
     schedule: str = "constant"
 
     def __post_init__(self) -> None:
-        sizes = [self.batch_size, *(size for _, size in self.batch_changes)]
-        for name, value in (("epochs", self.epochs), ("batch_size", min(sizes))):
-            if value < 1:
-                raise OptionError(f"{name} must be at least 1, got {value}")
+        for name in ("epochs", "batch_size"):
+            if getattr(self, name) < 1:
+                raise OptionError(f"{name} must be at least 1, got {getattr(self, name)}")
+        previous = 0
+        for epoch, size in self.batch_changes:
+            if epoch <= previous or size < 1:
+                raise OptionError(
+                    "batch_changes takes rising epochs and batch sizes, all from 1; "
+                    f"got [{epoch}, {size}]"
+                )
+            previous = epoch
         for name in ("lr", "delay_lr", "weight_decay"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise OptionError(f"{name} must be 0 or more, got {getattr(self, name)}")
@@ -55,12 +64,13 @@ class Optimisation:
         return specs.parse(self.schedule, SCHEDULES, "schedule")
 
     def batch_size_in(self, epoch: int) -> int:
-        return max([(-1, self.batch_size), *(c for c in self.batch_changes if c[0] <= epoch)])[1]
+        begun = [size for first, size in self.batch_changes if first <= epoch]
+        return begun[-1] if begun else self.batch_size
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """`activity` is each population's spikes per neuron and step, in the epoch's last batch."""
+    """`lr` and `activity`, each population's spikes per neuron and step, are the last batch's."""
 
     number: int
     loss: float
@@ -104,26 +114,20 @@ def fit(
 
     `on_batch` is told how many samples are done, of how many in all the epochs.
     """
-    run = _Run(module, task, settings, team or Team(torch.device("cpu")), seed)
-    history: list[Epoch] = []
-    best_state = None
-    if checkpoint and (saved := checkpoint.load()):
-        module.load_state_dict(saved["module"])
-        run.optimiser.load_state_dict(saved["optimiser"])
-        history, best_state = [Epoch(**epoch) for epoch in saved["history"]], saved["best"]
-    with torch.random.fork_rng([run.team.device] if run.team.device.type == "cuda" else []):
-        for number in range(len(history), settings.epochs):
-            history.append(epoch := run.epoch(number, on_batch))
-            if epoch is _best(history):
-                best_state = copy.deepcopy(module.state_dict())
-            if checkpoint and run.team.leads:
-                parts = {"module": module.state_dict(), "optimiser": run.optimiser.state_dict()}
-                checkpoint.save(parts | {"history": list(map(asdict, history)), "best": best_state})
+    team = team or Team(torch.device("cpu"))
+    run = _Run(module, task, settings, team, seed)
+    if checkpoint:
+        checkpoint.restore(run.restore)
+    with torch.random.fork_rng([team.device] if team.device.type == "cuda" else []):
+        while len(run.history) < settings.epochs:
+            epoch = run.epoch(on_batch)
+            if checkpoint and team.leads:
+                checkpoint.save(run.state())
             if on_epoch:
                 on_epoch(epoch)
-    module.load_state_dict(best_state)
+    module.load_state_dict(run.best)
     module.eval()
-    return history, _best(history)
+    return run.history, _best(run.history)
 
 
 def _best(history: list[Epoch]) -> Epoch:
@@ -137,83 +141,120 @@ class _Run:
     ) -> None:
         self.module, self.task, self.settings = module.to(team.device), task, settings
         self.team, self.seed = team, seed
-        groups: dict[tuple[float, float], list[Tensor]] = {}
-        for name, parameter in module.named_parameters():
-            if parameter.requires_grad:
-                lr = settings.delay_lr if name.endswith("delay") else settings.lr
-                decay = settings.weight_decay if name.endswith("weight") else 0.0
-                groups.setdefault((lr, decay), []).append(parameter)
-        if not groups:
-            raise OptionError("there is nothing to learn")
-        self.optimiser = torch.optim.AdamW(
-            [{"params": own, "peak": lr, "weight_decay": d} for (lr, d), own in groups.items()],
-            foreach=True,
-        )
+        self.optimiser = _optimiser(module, settings)
+        self.parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
+        self.history: list[Epoch] = []
+        self.best: dict[str, Tensor] = {}
 
-    def epoch(self, number: int, on_batch: Callable[[int, int], None] | None) -> Epoch:
-        settings, samples, started = self.settings, self.task.samples, time.perf_counter()
-        rng, rates = np.random.default_rng([self.seed, number]), settings.rates()
-        order, size = rng.permutation(samples), settings.batch_size_in(number)
+    def state(self) -> dict[str, Any]:
+        return {
+            "module": self.module.state_dict(),
+            "best": self.best,
+            "moments": [self.optimiser.state[parameter] for parameter in self.parameters],
+            "history": [asdict(epoch) for epoch in self.history],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.best, self.history = state["best"], [Epoch(**epoch) for epoch in state["history"]]
+        self.module.load_state_dict(state["module"])
+        moments = {"state": dict(enumerate(state["moments"]))}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | moments)
+
+    def epoch(self, on_batch: Callable[[int, int], None] | None) -> Epoch:
+        settings, samples, past = self.settings, self.task.samples, len(self.history)
+        rng, rates = np.random.default_rng([self.seed, past]), settings.rates()
+        order, size = rng.permutation(samples), settings.batch_size_in(past + 1)
         torch.manual_seed(int(rng.integers(2**62)) + self.team.rank)
         self.module.train()
-        done, total, batches = 0, 0.0, np.array_split(order, -(-samples // size))
-        for indices in batches:
-            factor = rates.factor(number + done / samples, settings.epochs)
+        started, done, total, so_far = time.perf_counter(), 0, 0.0, Counter[str]()
+        for indices in np.array_split(order, -(-samples // size)):
+            factor = rates.factor(past + done / samples, settings.epochs)
             for group in self.optimiser.param_groups:
                 group["lr"] = group["peak"] * factor
-            loss, activity = self._step(indices, number, watch=done == 0 or indices is batches[-1])
-            if not math.isfinite(loss):
-                raise TrainingError(f"the loss is {loss} in epoch {number + 1}; lower lr")
-            if not number and not done:
-                _check_alive(activity)
-            done, total = done + len(indices), total + loss * len(indices)
+            on_trial = not past and done < _SILENT_SAMPLES
+            done += len(indices)
+            loss, activity = self._step(indices, past, watch=on_trial or done == samples)
+            total += loss * len(indices)
+            if on_trial:
+                so_far.update(activity)
+                if done >= min(_SILENT_SAMPLES, samples):
+                    _check_alive(so_far, done)
             if on_batch:
-                on_batch(number * samples + done, settings.epochs * samples)
+                on_batch(past * samples + done, settings.epochs * samples)
         self.module.eval()
         score, seconds = self.task.validate(self.module), time.perf_counter() - started
-        return Epoch(
-            number + 1, total / samples, score, settings.lr * factor, size, seconds, activity
-        )
+        lr = settings.lr * factor
+        self.history.append(Epoch(past + 1, total / samples, score, lr, size, seconds, activity))
+        if self.history[-1] is _best(self.history):
+            self.best = copy.deepcopy(self.module.state_dict())
+        return self.history[-1]
 
     def _step(
         self, indices: NDArray[Any], epoch: int, watch: bool
     ) -> tuple[float, dict[str, float]]:
+        """Learn from one batch. Give its loss and, if asked to `watch`, how often layers fire."""
         self.optimiser.zero_grad()
-        own, firing = indices[self.team.rank :: self.team.size], defaultdict[str, float](float)
-        total = torch.zeros((), device=self.team.device)
-        for spikes, targets, share in self._parts(own.tolist(), epoch):
+        total, firing = torch.zeros((), device=self.team.device), dict[str, Any]()
+        for spikes, targets, share in self._parts(indices, epoch):
             activity = self.module.run(spikes)
-            loss = self.task.loss(activity, targets) * (share * len(own) / len(indices))
+            loss = self.task.loss(activity, targets) * share
             loss.backward()  # type: ignore[no-untyped-call]
             total += loss.detach()
             for name, fired in activity.spikes.items() if watch else ():
-                firing[name] += share * int(fired.count_nonzero()) / fired.numel()
-        parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
-        for parameter in parameters:
-            parameter.grad = (
-                torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                rate = fired.count_nonzero().double() / fired.numel()
+                firing[name] = firing.get(name, 0) + share * rate
+        for parameter in self.parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        gradients = [parameter.grad for parameter in self.parameters]
+        self.team.sum_([total, *firing.values(), *gradients])
+        # Spikes are finite whatever the weights, so the loss alone would not tell.
+        if not math.isfinite(sum((gradient.sum() for gradient in gradients), total)):
+            raise TrainingError(
+                f"the loss or its gradient is not finite in epoch {epoch + 1}; "
+                "lower lr, or the rule's scale"
             )
-        self.team.sum_([total, *(parameter.grad for parameter in parameters)])
         self.team.follow_(self.module.buffers())
         self.optimiser.step()
         self.module.clamp_()
-        return float(total), dict(firing)
+        return float(total), {name: float(rate) for name, rate in firing.items()}
 
-    def _parts(self, indices: list[int], epoch: int) -> Iterator[tuple[Tensor, Tensor, float]]:
-        """Input and targets that fit in one pass, and their share of the batch."""
-        if not indices:
-            return
-        spikes, targets = self.task.batch(indices, (self.seed, epoch))
+    def _parts(self, batch: NDArray[Any], epoch: int) -> Iterator[tuple[Tensor, Tensor, float]]:
+        """This process's input and targets, as much as fits in one pass, and their share."""
+        own = batch[self.team.rank :: self.team.size].tolist()
+        # A process that is left with none keeps in step on a sample that counts for nothing.
+        spikes, targets = self.task.batch(own or batch[:1].tolist(), (self.seed, epoch))
         most = max(1, _PASS_VALUES // self.task.values)
         for part in np.array_split(np.arange(len(spikes)), -(-len(spikes) // most)):
-            inputs, wanted = (torch.from_numpy(array[part]) for array in (spikes, targets))
-            yield inputs.to(self.team.device), wanted.to(self.team.device), len(part) / len(spikes)
+            rows = slice(part[0], part[-1] + 1)
+            inputs, wanted = (np.require(a[rows], requirements="CW") for a in (spikes, targets))
+            yield (
+                torch.as_tensor(inputs, device=self.team.device),
+                torch.as_tensor(wanted, device=self.team.device),
+                len(part) / len(spikes) * len(own) / len(batch),
+            )
 
 
-def _check_alive(activity: dict[str, float]) -> None:
+def _optimiser(module: Any, settings: Optimisation) -> torch.optim.AdamW:
+    """Only weights decay. `peak` is a group's learning rate before the schedule."""
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for name, parameter in module.named_parameters():
+        if parameter.requires_grad:
+            lr = settings.delay_lr if name.endswith("delay") else settings.lr
+            decay = settings.weight_decay if name.endswith("weight") else 0.0
+            groups.setdefault((lr, decay), []).append(parameter)
+    if not groups:
+        raise OptionError("there is nothing to learn")
+    return torch.optim.AdamW(
+        [{"params": own, "peak": lr, "weight_decay": d} for (lr, d), own in groups.items()],
+        foreach=True,
+    )
+
+
+def _check_alive(activity: Mapping[str, float], samples: int) -> None:
     for name, rate in activity.items():
         if not rate:
             raise TrainingError(
-                f"layer {name!r} never fires on the first batch, so nothing behind it can learn; "
-                "lower its threshold, or check that the encoder's window holds events"
+                f"layer {name!r} never fires on the first {samples} samples, so nothing behind it "
+                "can learn; lower its threshold, or check that the encoder's window holds events"
             )

@@ -52,6 +52,7 @@ class CrossEntropy(Loss):
 
     def __post_init__(self) -> None:
         _check_share("smoothing", self.smoothing)
+        _check_positive("scale", self.scale)
 
     def __call__(self, output: Tensor, labels: Tensor) -> Tensor:
         logits = self.scale * output.mean(1).flatten(1)
@@ -70,6 +71,7 @@ class Lanes(Loss):
 
     def __post_init__(self) -> None:
         _check_share("p", self.p)
+        _check_positive("beta", self.beta)
 
     def __call__(self, output: Tensor, labels: Tensor) -> Tensor:
         rates, lanes = output.mean(1), labels.float()
@@ -92,6 +94,11 @@ def _squared_error(values: Tensor, labels: Tensor, true: float, false: float) ->
     values = values.flatten(1)
     wanted = torch.full_like(values, false).scatter_(1, labels[:, None], true)
     return (values - wanted).square().sum(1).mean() / 2
+
+
+def _check_positive(name: str, value: float) -> None:
+    if value <= 0:
+        raise OptionError(f"{name} must be above 0, got {value}")
 
 
 def _check_share(name: str, value: float) -> None:

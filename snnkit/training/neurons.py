@@ -96,7 +96,7 @@ class Neurons(nn.Module):
 
     def export(self, offset: Tensor | None = None) -> Population:
         population, neuron = self.population, self.population.neuron
-        rows = self._rounded_bias(offset).detach().cpu().numpy().astype(np.int64)
+        rows = self._rounded_bias(offset).detach().round().long().cpu().numpy()
         if len(rows) == 1 and len(population.shape) == 3:
             bias = rows.reshape(-1, 1, 1)
         else:

@@ -1,7 +1,8 @@
-"""Schedules: the learning rate and the batch size, as pure functions of how far training is."""
+"""Schedules: the learning rate, as a pure function of how far training is."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass, fields
 
@@ -16,9 +17,11 @@ class Constant:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, least = getattr(self, field.name), 1 if field.type == "int" else 0
-            if value < least:
-                raise OptionError(f"{field.name} must be at least {least}, got {value}")
+            value, most = getattr(self, field.name), field.metadata.get("most", 1)
+            if field.type == "int" and value < 1:
+                raise OptionError(f"{field.name} must be at least 1, got {value}")
+            if field.type == "float" and not 0 <= value <= most:
+                raise OptionError(f"{field.name} must be from 0 to {most}, got {value}")
 
     def factor(self, epoch: float, epochs: int) -> float:
         """What the learning rate is multiplied by, once `epoch` of `epochs` have passed."""
@@ -44,22 +47,29 @@ class OneCycle(Constant):
     """
 
     low: float = 0.1
-    rise: float = 0.45
+    rise: float = dataclasses.field(default=0.45, metadata={"most": 0.9})
 
     def factor(self, epoch: float, epochs: int) -> float:
-        corners = (0, min(self.rise, 0.9), 0.9, 1), (self.low, 1, self.low, self.low / 10)
+        corners = (0, self.rise, 0.9, 1), (self.low, 1, self.low, self.low / 10)
         return float(np.interp(epoch / epochs, *corners))
 
 
 @dataclass(frozen=True)
 class WarmRestarts(Constant):
-    """Fall from 1 to `low` along half a cosine, and start again after `every` epochs."""
+    """Fall from 1 to `low` along half a cosine, and start again after `every` epochs.
+
+    Each cycle is `grow` times as long as the one before.
+    """
 
     low: float = 0.1
     every: int = 1
+    grow: int = 1
 
     def factor(self, epoch: float, epochs: int) -> float:
-        return self.low + (1 - self.low) * (1 + math.cos(math.pi * (epoch / self.every % 1))) / 2
+        length = self.every
+        while epoch >= length:
+            epoch, length = epoch - length, length * self.grow
+        return self.low + (1 - self.low) * (1 + math.cos(math.pi * epoch / length)) / 2
 
 
 SCHEDULES: dict[str, type[Constant]] = {
