@@ -15,8 +15,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 FOLDER = "_snnkit_lava"
 WHEELS = {
     "lava-nc==0.10.0": "d646723e888a72868dac77d31beee3eef1f540366a8c1a8578a2dc3302470926",
+    "lava-dl==0.6.0": "bcb448f2bb85dc0da4b4dbbbae16543d2a978c1da7279acc522ad621fc68c437",
 }
-LEFT_OUT = ("tests/",)
+LEFT_OUT = ("tests/", "lava/lib/dl/slayer/object_detection/")
 
 
 class BundleLava(BuildHookInterface):
