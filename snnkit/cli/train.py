@@ -29,7 +29,7 @@ from snnkit.files import check_writable
     type=click.Choice(["snnkit", "lava-dl"]),
     default="snnkit",
     show_default=True,
-    help="Whose spiking layers to train on.",
+    help="Whose spiking layers to train on. lava-dl's use SLAYER's rule, whatever the recipe's.",
 )
 @click.option("--logdir", type=options.PATH, help="Write TensorBoard logs to this folder.")
 @options.split("train")
