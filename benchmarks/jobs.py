@@ -1,11 +1,13 @@
 """The two networks on which snnkit is timed beside other SNN libraries, in each one's own terms."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import nn
 
+from snnkit.deploy.compat import load_slayer
 from snnkit.engine import Engine
 from snnkit.network import LIF, Conv, Dense, Graded, Input, Network, Population
 
@@ -142,11 +144,39 @@ def sinabs(job):
     return layers, forward
 
 
+def lava_dl(job):
+    slayer, layers, x = load_slayer(), [], torch.zeros(1, *job.shape, 1)
+    cuba = slayer.block.cuba
+    neuron = {"threshold": 1.25, "current_decay": 0.25, "voltage_decay": 0.125}
+    for layer in (layer for layer in job.layers if layer != SPIKE):  # a block has its own neurons
+        if layer == POOL:
+            new = [slayer.synapse.Pool(2, weight_scale=1 / 4)]
+        elif isinstance(layer, tuple):
+            new = [cuba.Conv(neuron, x.shape[1], *layer, padding=layer[1] // 2, delay_shift=False)]
+        else:
+            new = [nn.Flatten(1, -2), cuba.Dense(neuron, x.numel(), layer, delay_shift=False)]
+        x = nn.Sequential(*new)(x)
+        layers += new
+    return (module := nn.Sequential(*layers)), module
+
+
+PEERS = {
+    "SpikingJelly by step": (partial(spikingjelly, step_mode="s"), 0),
+    "snnTorch by step": (partial(snntorch, step_mode="s"), 0),
+    "SpikingJelly by layer": (partial(spikingjelly, step_mode="m"), 0),
+    "snnTorch by layer": (partial(snntorch, step_mode="m"), 0),
+    "Sinabs": (sinabs, 1),
+    "lava-dl": (lava_dl, -1),
+}
+"""What builds each peer, and the axis on which it takes time."""
+
+
+def peer(name, job, spikes):
+    """A peer's layers, its forward pass, and the input in the layout that it takes."""
+    build, time_axis = PEERS[name]
+    return *build(job), torch.from_numpy(spikes).movedim(1, time_axis).contiguous().float()
+
+
 def peers(job, spikes):
-    """Each peer's name, layers, forward pass, and the input in the layout that it takes."""
-    batch_first = torch.tensor(spikes, dtype=torch.float32)
-    time_first = batch_first.transpose(0, 1).contiguous()
-    for mode, label in (("s", "by step"), ("m", "by layer")):
-        yield f"SpikingJelly {label}", *spikingjelly(job, mode), time_first
-        yield f"snnTorch {label}", *snntorch(job, mode), time_first
-    yield "Sinabs", *sinabs(job), batch_first
+    """Each peer's name, and what `peer` gives, but for lava-dl, which is made for training."""
+    return ((name, *peer(name, job, spikes)) for name in PEERS if name != "lava-dl")
