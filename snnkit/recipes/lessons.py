@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from snnkit.encoding import Encoder, Framed, PoissonImage
+from snnkit.encoding.pieces import on_sensor
 from snnkit.events import Recording, extent
 from snnkit.model import intake
 from snnkit.recipes.recipe import Recipe
@@ -45,7 +46,9 @@ class Feed:
         if not isinstance(sample, Recording):
             return [self._augment.image(sample, rng) if self._augment.moves else sample]
         assert self._stage
+        assert self._stage.sensor
         if self._augment != Augmentation():
+            on_sensor(sample, self._stage.sensor)  # or a larger one would lose events unseen
             if index not in self._extents:
                 self._extents[index] = (
                     extent(sample.events) if self._augment.corner else sample.size
