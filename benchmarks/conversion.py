@@ -40,7 +40,7 @@ def score(name, source, calibration, test, *, mean=None, std=None, **options) ->
         percent(np.mean(a == b)) for a, b in ((theirs, labels), (ours, labels), (ours, theirs))
     )
     facts = model.provenance
-    asked = options.get("coding", "auto")
+    asked = options.get("coding", "auto") + ", fine-tuned" * options.get("finetune", False)
     return [name, asked, facts["coding"], model.steps, *shares, facts["operations"], seconds]
 
 
@@ -99,6 +99,8 @@ def main() -> None:
     rows = list(onnx_rows(args.data, args.digits, args.cifar)) if args.data else []
     for options in ({}, *({"coding": "rate", "steps": steps} for steps in STEPS)):
         rows.append(score("cNet", net, calibration, test, **options))
+    unlabelled = fashion("train")[0]
+    rows.append(score("cNet", net, unlabelled, test, coding="rate", steps=4, finetune=True))
     print_table(rows, HEADER)
     print()
     header = ("SpikingJelly on cNet", *(f"{steps} steps" for steps in STEPS), "seconds")

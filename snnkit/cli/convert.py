@@ -68,6 +68,13 @@ from snnkit.files import check_writable
 @click.option(
     "--dthir", type=float, metavar="R", help="Threshold to input ratio.  [default: fitted]"
 )
+@click.option("--finetune", is_flag=True, help="Then train the network to give the DNN's outputs.")
+@click.option(
+    "--epochs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Fine-tune for this many epochs.  [default: about 280,000 samples, at most 30 epochs]",
+)
 @options.mean
 @options.std
 @options.split("train")
@@ -82,6 +89,7 @@ def convert(dnn: Path, calibration: Path, as_json: bool, **settings: Any) -> Non
     With --encoder it may also be a data set of recordings.
     """
     path = settings.pop("output")
+    settings["finetune"] = settings.pop("epochs") or settings["finetune"]
     check_writable(path, dnn, calibration)
     with output.progress("Reading") as progress:
         model = snnkit.convert(dnn, calibration, progress=progress, **settings)
@@ -116,6 +124,9 @@ def print_comparison(facts: Mapping[str, Any]) -> None:
         for row in (header, *rows):
             del row[2]
     output.print_table(rows, header)
+    if tuning := facts.get("finetuning"):
+        kept = f"kept epoch {tuning['best_epoch']}" if tuning["best_epoch"] else "none helped"
+        click.echo(f"Fine-tuned the chosen network for {tuning['epochs']} epochs, and {kept}.")
     click.echo(
         f"Measured on {facts['held_out_samples']:,} held-out samples. "
         f"The tolerance is a loss bound of {facts['tolerance']:g}%."

@@ -24,6 +24,7 @@ MIN_SAMPLES = 32
 """The fewest on which a coding can be chosen. Two will do to build one."""
 _MAX_FITTED = 2048
 _MAX_HELD_OUT = 5000
+_MAX_SET_ASIDE = 2048
 _VALUES_AT_ONCE = 1 << 25
 """How many activations of one layer are held at once, which bounds memory."""
 _OUTLIER = 30
@@ -38,6 +39,8 @@ class Calibration:
     `encoder` scales all the samples to at most 1. `quiet` is a batch of one sample as the DNN sees
     it, in which each channel is as near to zero as it ever comes. `outlier` describes any sample
     that dwarfs the others. `bounds` is each channel's lowest value and its highest.
+
+    For fine-tuning, `rest` is split into `taught`, which holds `fitted`, and `set_aside`.
     """
 
     encoder: GradedImage
@@ -49,6 +52,16 @@ class Calibration:
     batch_size: int
     bounds: tuple[NDArray[np.float32], NDArray[np.float32]]
     seed: int
+    taught: Dataset
+    set_aside: Dataset | None
+
+    def answers(self, dnn: Dnn, part: Dataset) -> NDArray[np.float32]:
+        """The DNN's outputs for some of the samples."""
+        batches = part.batches(self.batch_size)
+        outputs = np.concatenate([dnn(self.encoder.normalise(x)).numpy() for x, _ in batches])
+        if not np.isfinite(outputs).all():
+            raise ConversionError("the DNN gives NaN or infinite values on the calibration data")
+        return outputs
 
 
 def open_inputs(
@@ -71,9 +84,16 @@ def open_inputs(
 
 
 def calibrate(
-    dataset: Dataset, shape: Shape, layers: Sequence[Layer], *, mean: Any, std: Any, seed: int
+    dataset: Dataset,
+    shape: Shape,
+    layers: Sequence[Layer],
+    *,
+    mean: Any,
+    std: Any,
+    seed: int,
+    finetune: bool = False,
 ) -> Calibration:
-    """Check every sample, choose the input's scale, and draw the two parts at random."""
+    """Check every sample, choose the input's scale, and draw the parts at random."""
     plain = GradedImage(shape, 1, 1, 0 if mean is None else mean, 1 if std is None else std)
     widest = max(math.prod(shape), *(len(layer.bias) for layer in layers))
     at_once = max(MIN_SAMPLES // 2, _VALUES_AT_ONCE // widest)
@@ -85,10 +105,15 @@ def calibrate(
         raise DataError(f"every value in the calibration data is {spans.min():g}")
     if len(dataset) < 2:
         raise DataError("calibration needs at least 2 samples: one to fit and one to judge")
+    if finetune and len(dataset) < MIN_SAMPLES:
+        raise DataError(f"fine-tuning needs at least {MIN_SAMPLES} samples, got {len(dataset)}")
 
     order = np.random.default_rng(seed).permutation(len(dataset))
     fitted = min(len(dataset) // 2, _MAX_FITTED, at_once)
-    held_out = np.sort(order[fitted : fitted + _MAX_HELD_OUT])
+    judged = min(len(dataset) // 4 if finetune else len(dataset), _MAX_HELD_OUT)
+    held_out = np.sort(order[fitted : fitted + judged])
+    set_aside = np.sort(order[::-1][: min(len(dataset) // 8, _MAX_SET_ASIDE) * finetune])
+    rest = np.setdiff1d(order, held_out)
     images = dataset.read(np.sort(order[: max(fitted, 2)]))
     if (images == images[0]).all():
         raise DataError("the calibration samples are all alike")
@@ -105,10 +130,12 @@ def calibrate(
         _outlier(np.abs(spans).max(axis=1), max(-low, high)),
         images if fitted > 1 else dataset.read(order[:1]),
         dataset.subset(held_out),
-        dataset.subset(np.setdiff1d(order, held_out)),
+        dataset.subset(rest),
         batch_size,
         (lows.min(0), highs.max(0)),
         seed,
+        dataset.subset(np.setdiff1d(rest, set_aside)),
+        dataset.subset(set_aside) if finetune else None,
     )
 
 

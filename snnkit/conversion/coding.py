@@ -70,3 +70,8 @@ def candidates(
     ratio = None if dthir is None else float(dthir)
     rates = [Coding("rate", n, reset, ratio, input) for n in durations]
     return rates if coding == "rate" or needs_rate else [*graded, *rates]
+
+
+def check_tolerance(points: float) -> None:
+    if not 0 <= points <= 100:
+        raise OptionError(f"tolerance must be from 0 to 100 points, got {points}")

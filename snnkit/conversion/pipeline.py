@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from snnkit.conversion.calibration import MIN_SAMPLES, Calibration, calibrate, open_inputs
-from snnkit.conversion.coding import Coding, candidates
+from snnkit.conversion.coding import Coding, candidates, check_tolerance
+from snnkit.conversion.finetuning import check_epochs
 from snnkit.conversion.front import open_front
 from snnkit.conversion.inputs import on_intensities
 from snnkit.conversion.lowering import lower
 from snnkit.conversion.trials import Bench, Trial
 from snnkit.encoding import Encoder, Framer
-from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
+from snnkit.errors import ConversionError, DataError, SnnkitWarning
 from snnkit.filters import Filters
 from snnkit.model import Model, Sum
 
@@ -33,6 +34,7 @@ def convert(
     reset: str = "soft",
     dthir: float | None = None,
     tolerance: float = 0.5,
+    finetune: bool | int = False,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     split: str | None = None,
@@ -48,6 +50,7 @@ def convert(
     of accuracy. Without labels, twice `tolerance` is the percentage of decisions that may change.
     `steps`, `reset` and `dthir` set up rate coding. The DNN sees `(x - mean) / std`.
     `input` is "graded", or a code of binary spikes: "poisson", "isi" or "first-spike".
+    `finetune`, true or a number of epochs, then trains the network to give the DNN's outputs.
 
     With an `encoder`, which the file of `data frames` names itself, the model takes raw recordings
     through `filters`, and `calibration` may be such. `file_options` are `load_data`'s `size`,
@@ -56,8 +59,8 @@ def convert(
     The model's `provenance` compares it with the DNN on held-out samples.
     """
     codings = candidates(coding, steps, reset, dthir, input)
-    if not 0 <= tolerance <= 100:
-        raise OptionError(f"tolerance must be from 0 to 100 points, got {tolerance}")
+    check_tolerance(tolerance)
+    check_epochs(finetune)
     front = open_front(
         calibration, encoder, filters, split=split, limit=limit, seed=seed, **file_options
     )
@@ -66,7 +69,9 @@ def convert(
     graph, dataset = open_inputs(dnn, calibration, split=split, limit=limit, seed=seed)
     dataset = dataset.for_classes(Sum().classes(graph.output.shape) or 0)
     layers = lower(graph)
-    data = calibrate(dataset, graph.input_shape, layers, mean=mean, std=std, seed=seed)
+    data = calibrate(
+        dataset, graph.input_shape, layers, mean=mean, std=std, seed=seed, finetune=bool(finetune)
+    )
     if coding == "auto" and len(dataset) < MIN_SAMPLES:
         raise DataError(
             f"choosing a coding needs at least {MIN_SAMPLES} samples, got {len(dataset)}; "
@@ -92,6 +97,12 @@ def convert(
         trials.append(bench.attempt(candidate))
     best = min(trials, key=lambda t: (0, t.operations) if passes(t) else (1, _shortfall(t)))
     best = bench.secured(best)
+    if finetune:
+        if progress:
+            progress(description=f"Fine-tuning {best.coding}")
+        tuned = bench.finetuned(best, finetune, progress)
+        # What `auto` chose for being within the tolerance must stay so.
+        best = best if coding == "auto" and passes(best) and not passes(tuned) else tuned
     if coding == "auto" and not passes(best):
         raise ConversionError(_failure(bench, best, tolerance, data))
     if data.outlier and not passes(best):
@@ -100,6 +111,8 @@ def convert(
     facts = best.to_dict() | {"within_tolerance": passes(best), "tolerance": tolerance}
     if best.coding.kind == "rate":
         facts |= {"reset": reset, "dthir": best.coding.dthir}
+    if best.finetuning:
+        facts["finetuning"] = best.finetuning
     facts |= {
         "input": best.coding.input,
         "dnn": Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__,

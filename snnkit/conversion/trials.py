@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from snnkit.conversion.calibration import Calibration
 from snnkit.conversion.coding import Coding
 from snnkit.conversion.comparison import Comparison, compare
 from snnkit.conversion.dnn import Dnn
+from snnkit.conversion.finetuning import finetune
 from snnkit.conversion.fitting import Fit, fit
 from snnkit.conversion.lowering import Layer
-from snnkit.datasets import Dataset
-from snnkit.engine import Engine
+from snnkit.conversion.measuring import Measured, measure
 from snnkit.errors import ConversionError
 from snnkit.model import Model
 
@@ -35,6 +31,7 @@ class Trial:
     comparison: Comparison
     operations: float
     input_operations: float
+    finetuning: dict[str, float] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         measured = {k: v for k, v in asdict(self.comparison).items() if v is not None}
@@ -42,43 +39,45 @@ class Trial:
         return named | measured | {"operations": self.operations}
 
 
-class _Measured(NamedTuple):
-    outputs: NDArray[np.float64]
-    operations: Counter[str]
-    overflowing: list[str]
-
-
 class Bench:
     """Holds what all trials share: the layers, the data, and the DNN's answers."""
 
     def __init__(self, dnn: Dnn, layers: Sequence[Layer], data: Calibration) -> None:
-        self._layers, self._data = layers, data
-        batches = data.held_out.batches(data.batch_size)
-        self._wanted = np.concatenate([dnn(data.encoder.normalise(x)).numpy() for x, _ in batches])
-        if not np.isfinite(self._wanted).all():
-            raise ConversionError("the DNN gives NaN or infinite values on the calibration data")
+        self._dnn, self._layers, self._data = dnn, layers, data
+        self._wanted = data.answers(dnn, data.held_out)
 
     def attempt(self, coding: Coding, headroom: float = _HEADROOMS[0]) -> Trial:
-        data = self._data
-        fitted = fit(self._layers, data, coding, headroom)
-        outputs, operations, overflowing = _measure(fitted.model, data.held_out)
-        if overflowing:
-            return self.attempt(coding, _more(headroom, overflowing))
-        first = [name for name in operations if _reads_only_input(fitted.model, name)]
-        count, labels = len(data.held_out), data.held_out.labels
-        return Trial(
-            coding,
-            fitted,
-            compare(self._wanted, outputs, None if labels is None else labels[:]),
-            operations.total() / count,
-            sum(operations[name] for name in first) / count,
-        )
+        fitted = fit(self._layers, self._data, coding, headroom)
+        measured = measure(fitted.model, self._data.held_out)
+        if measured.overflowing:
+            return self.attempt(coding, _more(headroom, measured.overflowing))
+        return self._trial(coding, fitted, measured)
 
     def secured(self, trial: Trial) -> Trial:
         """Give `trial`, rebuilt with more headroom if any other calibration sample overflows it."""
-        while overflowing := _measure(trial.fit.model, self._data.rest, False).overflowing:
+        while overflowing := measure(trial.fit.model, self._data.rest, False).overflowing:
             trial = self.attempt(trial.coding, _more(trial.fit.headroom, overflowing))
         return trial
+
+    def finetuned(self, trial: Trial, epochs: int, progress: Callable[..., None] | None) -> Trial:
+        """Give a `secured` trial as it is after its best epoch that overflows on no sample."""
+        stages, epochs = finetune(trial.fit, self._dnn, self._data, epochs, progress)
+        for stage in reversed(stages):
+            measured = measure(stage.model, self._data.held_out)
+            if not (
+                measured.overflowing or measure(stage.model, self._data.rest, False).overflowing
+            ):
+                break
+        assert self._data.set_aside
+        record = {
+            "epochs": epochs,
+            "best_epoch": stage.epoch,
+            "loss_before": stages[0].loss,
+            "loss": stage.loss,
+            "set_aside_samples": len(self._data.set_aside),
+        }
+        tuned = self._trial(trial.coding, replace(trial.fit, model=stage.model), measured)
+        return replace(tuned, finetuning=record)
 
     def first_divergence(self, trial: Trial) -> tuple[str, float]:
         """The first layer far from the DNN's, or else the first with half the worst error."""
@@ -87,17 +86,17 @@ class Bench:
         far = min(_DIVERGED, max(error for _, error in errors) / 2)
         return next((name, error) for name, error in errors if error >= far)
 
-
-def _measure(model: Model, data: Dataset, keep_outputs: bool = True) -> _Measured:
-    engine = Engine(model.network)
-    outputs, operations, overflows = [], Counter[str](), Counter[str]()
-    for samples, _ in data.batches(model.batch_size):
-        run = engine.run(model.encoder(samples))
-        assert run.counts
-        outputs.append(model.readout.values(run.output[: None if keep_outputs else 0]))
-        operations.update({name: int(n.sum()) for name, n in run.counts.synaptic_ops.items()})
-        overflows.update({name: int(n.sum()) for name, n in run.counts.overflows.items()})
-    return _Measured(np.concatenate(outputs), operations, list(+overflows))
+    def _trial(self, coding: Coding, fitted: Fit, measured: Measured) -> Trial:
+        outputs, operations, _ = measured
+        first = [name for name in operations if _reads_only_input(fitted.model, name)]
+        count, labels = len(self._data.held_out), self._data.held_out.labels
+        return Trial(
+            coding,
+            fitted,
+            compare(self._wanted, outputs, None if labels is None else labels[:]),
+            operations.total() / count,
+            sum(operations[name] for name in first) / count,
+        )
 
 
 def _reads_only_input(model: Model, name: str) -> bool:
