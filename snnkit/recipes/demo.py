@@ -5,17 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-from torch import nn
 
-from snnkit.conversion import convert
+from snnkit.datasets import load_data
 from snnkit.model import Model, evaluate, verify
+from snnkit.recipes.dnn import DnnCourse
+from snnkit.recipes.recipe import Conversion, Neurons, Recipe, Training
+from snnkit.recipes.samples import open_samples
+from snnkit.training.loop import fit
 
 STEPS = 8
-_EPOCHS = 20
-_BATCH = 64
+_RECIPE = Recipe(
+    ("conv:channels=16", "conv:channels=32,stride=2", "dense"),
+    neuron=Neurons(normalise=True),
+    training=Training(epochs=10, batch_size=64, lr=0.01, schedule="one-cycle", validation=0),
+    convert=Conversion("rate", STEPS),
+)
 _VERIFIED = 50
 
 
@@ -35,16 +41,18 @@ class Comparison:
 def run_demo(seed: int = 0, tell: Callable[[str], None] = print) -> tuple[Model, Comparison]:
     """Run the whole demo in memory. `tell` hears of each stage as it starts."""
     pixels, labels = load_digits(return_X_y=True)
-    images = torch.tensor(pixels / 16, dtype=torch.float32).reshape(-1, 1, 8, 8)
+    images = (pixels / 16).astype("float32").reshape(-1, 1, 8, 8)
     x_train, x_test, y_train, y_test = train_test_split(
-        images, torch.tensor(labels), test_size=0.2, stratify=labels, random_state=seed
+        images, labels, test_size=0.2, stratify=labels, random_state=seed
     )
     tell(f"Training a CNN on {len(x_train):,} digits")
-    dnn = _trained_cnn(x_train, y_train, seed)
-    dnn_accuracy = (dnn(x_test).argmax(1) == y_test).double().mean().item()
+    samples = open_samples(_RECIPE, (x_train, y_train), split=None, limit=None, seed=seed)
+    course = DnnCourse(_RECIPE, samples, seed, "snnkit")
+    fit(course.module, course.lesson, _RECIPE.training, seed=seed)
+    dnn_accuracy = course.dnn_accuracy(load_data((x_test, y_test)))
 
     tell(f"Converting it to binary spikes over {STEPS} steps")
-    model = convert(dnn, (x_train, y_train), coding="rate", steps=STEPS, seed=seed)
+    model = course.model()
 
     tell(f"Running {len(x_test)} test digits on the engine and on Lava's Loihi 2 simulator")
     engine, lava = (evaluate(model, (x_test, y_test), backend=b) for b in ("engine", "lava"))
@@ -54,27 +62,3 @@ def run_demo(seed: int = 0, tell: Callable[[str], None] = print) -> tuple[Model,
     return model, Comparison(
         len(x_test), STEPS, dnn_accuracy, engine.score, lava.score, check.spikes, check.mismatches
     )
-
-
-def _trained_cnn(images: torch.Tensor, labels: torch.Tensor, seed: int) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        dnn = nn.Sequential(
-            nn.Conv2d(1, 16, 3, padding=1),
-            nn.BatchNorm2d(16),
-            nn.ReLU(),
-            nn.Conv2d(16, 32, 3, stride=2, padding=1),
-            nn.BatchNorm2d(32),
-            nn.ReLU(),
-            nn.Flatten(),
-            nn.Linear(32 * 4 * 4, 10),
-        )
-        optimiser = torch.optim.AdamW(dnn.parameters(), lr=3e-3)
-        for _ in range(_EPOCHS):
-            for batch in torch.split(torch.randperm(len(images)), _BATCH):
-                optimiser.zero_grad()
-                torch.autograd.backward(
-                    nn.functional.cross_entropy(dnn(images[batch]), labels[batch])
-                )
-                optimiser.step()
-    return dnn.eval()

@@ -16,6 +16,7 @@ from snnkit.files import PathLike, check_writable
 from snnkit.filters import Filters
 from snnkit.filters.chains import merged
 from snnkit.model import Model
+from snnkit.recipes.dnn import DnnCourse
 from snnkit.recipes.reading import parse_setting, read_recipe
 from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Samples, open_samples, stored
@@ -55,7 +56,7 @@ def train(
     saved_at = _checkpoint_path(output, resume, recipe, data)
     with team.join(device) as members, ExitStack() as stack:
         samples = open_samples(plan, data, split=split, limit=limit, seed=seed, **reading)
-        course = SpikingCourse(plan, samples, seed, kernels)
+        course = (DnnCourse if plan.convert else SpikingCourse)(plan, samples, seed, kernels)
         log = stack.enter_context(tensorboard(logdir if members.leads else None))
 
         def observe(epoch: Epoch) -> None:
@@ -90,7 +91,7 @@ def train(
         # Without times, so that a repeated run gives the same file.
         "history": [{k: v for k, v in asdict(e).items() if k != "seconds"} for e in history],
     }
-    model = replace(model, filters=plan.filters, provenance={**model.provenance, **facts})  # type: ignore[arg-type]
+    model = replace(model, filters=plan.filters, provenance={**facts, **model.provenance})  # type: ignore[arg-type]
     if output and saved_at and members.leads:
         model.save(output)
         saved_at.unlink(missing_ok=True)

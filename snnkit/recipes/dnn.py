@@ -1,0 +1,186 @@
+"""A recipe whose layers are trained as a float DNN, which is then converted."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from snnkit.conversion import convert
+from snnkit.conversion.coding import candidates, check_tolerance
+from snnkit.datasets import Dataset
+from snnkit.encoding import Encoder, GradedImage
+from snnkit.errors import OptionError
+from snnkit.model import Model, evaluate, intake
+from snnkit.recipes.layers import Conv, Dense, Dropout, Layer, Pool
+from snnkit.recipes.lessons import Feed, Lesson
+from snnkit.recipes.recipe import Recipe
+from snnkit.recipes.samples import Samples
+from snnkit.training import Activity
+
+Shape = tuple[int, ...]
+_CALIBRATION_SAMPLES = 8192
+"""A few more than conversion fits to and judges on."""
+_WINDOWS_AT_ONCE = 256
+_MAX_WEIGHTS = 1 << 28
+
+
+class DnnCourse:
+    """The module to train, its lesson, and the model that the module converts to."""
+
+    def __init__(self, recipe: Recipe, samples: Samples, seed: int, kernels: str) -> None:
+        self._options = _conversion_options(recipe, samples, kernels)
+        self._samples, self._seed = samples, seed
+        self._plain = GradedImage(samples.shape, 1, 1, std=_peak(samples))
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self.module = _Dnn(recipe, samples.shape, math.prod(samples.outputs))
+        # In these units the lesson's mean over neurons and layers is the thesis's sum over both.
+        sizes = self.module.rectified
+        units = {name: 1 / (size * len(sizes)) for name, size in sizes.items()}
+        values = math.prod(samples.shape) + sum(sizes.values())
+        feed = Feed(recipe, samples, self._inputs)
+        self.lesson = Lesson(recipe, feed, values, 1, units, self._validate)
+
+    def model(self) -> Model:
+        """The DNN as it is now, converted on the training data."""
+        samples = self._samples
+        model = convert(
+            copy.deepcopy(self.module.layers).cpu().eval(),
+            samples.train,
+            encoder=samples.stage,
+            std=self._plain.std,
+            limit=_CALIBRATION_SAMPLES,
+            seed=self._seed,
+            **self._options,
+        )
+        facts: dict[str, Any] = {key: model.provenance[key] for key in ("coding", "steps")}
+        facts["conversion"] = dict(model.provenance)
+        if samples.validation:
+            facts["validation_dnn_accuracy"] = self.dnn_accuracy(samples.validation)
+            facts["validation_accuracy"] = evaluate(model, samples.validation).score
+        return replace(model, provenance=facts)
+
+    @torch.no_grad()
+    def dnn_accuracy(self, data: Dataset) -> float:
+        """As the converted model does, decide a recording by the sum of its windows' outputs."""
+        layers, stage = self.module.layers.eval(), self._samples.stage or self._plain
+        device = next(layers.parameters()).device
+        totals = np.zeros((len(data), *self._samples.outputs))
+        for pieces, owners, _ in intake.windows(data, stage, _WINDOWS_AT_ONCE):
+            outputs = layers(torch.from_numpy(self._inputs(pieces)).to(device))
+            np.add.at(totals, owners, outputs.cpu().numpy())
+        return float(np.mean(totals.argmax(axis=1) == data.labels))
+
+    def _inputs(self, pieces: Any) -> NDArray[np.float32]:
+        stage = self._samples.stage
+        return self._plain.normalise(stage(pieces) if stage else pieces)
+
+    def _validate(self, _: Any) -> float | None:
+        data = self._samples.validation
+        return None if data is None else self.dnn_accuracy(data)
+
+
+class _Dnn(nn.Module):
+    """Runs like a `Trainable` of one step. `rectified` is the size of each layer with a ReLU."""
+
+    def __init__(self, recipe: Recipe, shape: Shape, classes: int) -> None:
+        super().__init__()
+        self.layers, self.rectified = nn.Sequential(), dict[str, int]()
+        self._noise = recipe.training.noise
+        layers = recipe.architecture()
+        weighted = [i for i, layer in enumerate(layers) if isinstance(layer, Conv | Dense)]
+        for index, layer in enumerate(layers):
+            try:
+                block = nn.Sequential(*_linear_part(layer, shape, classes))
+            except OptionError as error:
+                raise OptionError(f"layers.{index} ({recipe.layers[index]}): {error}") from None
+            shape = tuple(block(torch.zeros(1, *shape)).shape[1:])
+            name = f"{type(layer).__name__.lower()}{index + 1}"
+            if isinstance(layer, Conv | Dense) and index != weighted[-1]:
+                if recipe.neuron.normalise:
+                    block.append((nn.BatchNorm2d if len(shape) == 3 else nn.BatchNorm1d)(shape[0]))
+                if (layer.neuron or recipe.neuron.kind) != "linear":
+                    block.append(nn.ReLU())
+                    self.rectified[name] = math.prod(shape)
+            self.layers.add_module(name, block)
+        if math.prod(shape) != classes:
+            raise OptionError(
+                f"the last layer gives shape {shape}, but the labels need ({classes},)"
+            )
+        self.layers.add_module("output", nn.Flatten())
+
+    def run(self, x: Tensor) -> Activity:
+        """Its spikes are the squares of the activations, which makes their penalty an L2 one."""
+        squares = {}
+        for name, block in self.layers.named_children():
+            x = block(x)
+            if name in self.rectified:
+                squares[name] = x.square()
+                if self.training and self._noise:
+                    x = x * torch.empty_like(x).normal_(1, self._noise)
+        return Activity(x[:, None], squares, {})
+
+    def clamp_(self) -> None:
+        """Floats have no range to keep to."""
+
+
+def _linear_part(layer: Layer, shape: Shape, classes: int) -> list[nn.Module]:
+    """The modules of `layer` that come before any normalisation and ReLU."""
+    if isinstance(layer, Dropout):
+        return [nn.Dropout(layer.p)]
+    if isinstance(layer, Dense):
+        _check_weights(math.prod(shape) * (units := layer.units or classes))
+        return [nn.Flatten(), nn.Linear(math.prod(shape), units)]
+    if len(shape) != 3:
+        raise OptionError(f"it needs images, but its input has shape {shape}")
+    channels, height, width = shape
+    if isinstance(layer, Pool):
+        window = (min(layer.size or height, height), min(layer.size or width, width))
+        return [nn.AvgPool2d(window, ceil_mode=True)]
+    assert isinstance(layer, Conv)
+    if layer.kernel > min(height, width) + 2 * layer.margin:
+        raise OptionError(f"its kernel is larger than its input, of shape {shape}")
+    if channels % layer.groups or layer.channels % layer.groups:
+        raise OptionError(f"groups must divide both {channels} and {layer.channels} channels")
+    _check_weights(layer.channels * channels // layer.groups * layer.kernel**2)
+    geometry = layer.kernel, layer.stride, layer.margin
+    return [nn.Conv2d(channels, layer.channels, *geometry, groups=layer.groups)]
+
+
+def _check_weights(count: int) -> None:
+    if count > _MAX_WEIGHTS:
+        raise OptionError(f"it would have {count:,} weights; the most is {_MAX_WEIGHTS:,}")
+
+
+def _conversion_options(recipe: Recipe, samples: Samples, kernels: str) -> dict[str, Any]:
+    """Refuse now what conversion would refuse only after the training."""
+    table = recipe.convert
+    assert table
+    if kernels != "snnkit":
+        raise OptionError(f"a recipe with [convert] trains a DNN, so has no kernels {kernels!r}")
+    if recipe.readout != "sum":
+        raise OptionError(f"a recipe with [convert] takes readout 'sum', got {recipe.readout!r}")
+    if isinstance(samples.stage, Encoder):
+        raise OptionError(f"a DNN needs frames, such as encoder 'd8', got {recipe.encoder!r}")
+    code = recipe.input.strip().casefold()
+    try:
+        candidates(table.coding, table.steps, table.reset, table.dthir, code)
+        check_tolerance(table.tolerance)
+    except OptionError as error:
+        raise OptionError(f"[convert] {error}") from None
+    return asdict(table) | {"input": code}
+
+
+def _peak(samples: Samples) -> float:
+    """Whatever the units of the images, the DNN is to see values of up to about 1."""
+    if not (framer := samples.stage):
+        return float(np.abs(samples.train.limit(256).samples()).max()) or 1.0
+    batches = intake.windows(samples.train.limit(32), framer, _WINDOWS_AT_ONCE)
+    return max(float(np.abs(framer(batch.pieces)).max()) for batch in batches) or 1.0
