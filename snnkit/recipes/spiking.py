@@ -7,14 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from snnkit import specs
 from snnkit.encoding import Encoder, Framed, Framer, GradedImage, LaneFrames
 from snnkit.errors import DataError, OptionError
 from snnkit.model import Model, evaluate
 from snnkit.model.readouts import PixelMask, Readout, Sum, Vote
-from snnkit.network import Input, Population
-from snnkit.recipes.building import build
+from snnkit.network import LIF, Input, Population
+from snnkit.recipes.building import Blueprint, build
 from snnkit.recipes.lessons import Feed, Lesson
 from snnkit.recipes.recipe import SPIKE_CODES, Recipe
 from snnkit.recipes.samples import Samples
@@ -54,6 +55,8 @@ class SpikingCourse:
             dropout=plan.dropout,
             noise=recipe.training.noise,
         )
+        if isinstance(self.module, Trainable):
+            _scatter_shadows(self.module, plan, seed)
         output_unit = plan.spike_units[network.output]
         self._readout = _readout(recipe, samples, 1 / (output_unit * self._encoder.steps))
         unpenalised = {network.input, network.output, *plan.pools}
@@ -81,6 +84,21 @@ def _twin(kernels: str) -> Any:
     if kernels not in twins:
         raise OptionError(f"kernels must be snnkit or lava-dl, got {kernels!r}")
     return twins[kernels]
+
+
+@torch.no_grad()
+def _scatter_shadows(module: Trainable, plan: Blueprint, seed: int) -> None:
+    """Start each shadow of a LIF's weights anywhere that rounds to the same even integer.
+
+    Adam moves all weights at one pace. From the middle, none would change for many steps, and
+    then all at once, which can saturate or silence a wide layer for good.
+    """
+    rng = np.random.default_rng([seed, 1])
+    for synapses in module.synapses:
+        target, weight = synapses.target, synapses.weight
+        plain = isinstance(target.neuron, LIF) and target.name not in plan.normalised
+        if plain and weight.requires_grad:
+            weight += torch.from_numpy(rng.uniform(-0.98, 0.98, weight.shape) / synapses.scale)
 
 
 def _encoder(recipe: Recipe, samples: Samples) -> tuple[Encoder, float]:
