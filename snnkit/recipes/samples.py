@@ -89,7 +89,10 @@ def _stage(recipe: Recipe, data: Dataset) -> Encoder | Framer | None:
         # A DNN's recipe serves both: on images it needs no framer.
         if recipe.convert:
             return None
-        raise DataError(f"the recipe's encoder takes events, but {data.name} holds images")
+        raise DataError(
+            f"{data.name} holds images, which take no encoder or else `det`, "
+            f"but the recipe's is {recipe.encoder!r}"
+        )
     stage = encoding.parse(recipe.encoder, data.sensor_size)
     if isinstance(stage, Encoder) and recipe.codes_images:
         raise OptionError(f"input {recipe.input!r} codes images, but the encoder gives spikes")
