@@ -227,7 +227,7 @@ class _Run:
         most = max(1, _PASS_VALUES // self.task.values)
         for part in np.array_split(np.arange(len(spikes)), -(-len(spikes) // most)):
             rows = slice(part[0], part[-1] + 1)
-            inputs, wanted = (np.require(a[rows], requirements="CW") for a in (spikes, targets))
+            inputs, wanted = (np.require(a[rows], None, ["C", "W"]) for a in (spikes, targets))
             yield (
                 torch.as_tensor(inputs, device=self.team.device),
                 torch.as_tensor(wanted, device=self.team.device),
