@@ -122,6 +122,8 @@ class PixelMask(Sum):
     def fitted(self, values: NDArray[np.float64], labels: NDArray[Any]) -> PixelMask:
         """With LaneSNN's threshold: the mean, over images, of the one with the best F-measure."""
         masks, axes = self._masks(labels, values.shape), _pixels(values)
+        if (shown := masks.any(axes)).any():  # every threshold ties on an image with no lane
+            masks, values = masks[shown], values[shown]
         levels = np.linspace(values.min(), values.max(), 100, endpoint=False)
         marked = (values > level for level in levels)
         scores = np.array(

@@ -14,7 +14,7 @@ from snnkit import network as net
 from snnkit.engine import Engine
 from snnkit.errors import NetworkError, OptionError
 from snnkit.network import Connection, Network, Population, limits
-from snnkit.recipes.layers import Conv, Dense, Dropout, Pool
+from snnkit.recipes.layers import Conv, Dense, Dropout, Pool, check_weights
 from snnkit.recipes.recipe import Neurons, Recipe
 from snnkit.training import Rule, Slayer
 from snnkit.training.rules import Averaging
@@ -88,8 +88,10 @@ def _add(
     scale = unit / below / 2.0**exp
 
     if isinstance(layer, Pool):
-        weight = round(layer.weight * settings.threshold * scale) if spiking else 1
-        connection, shape, area = _pool(layer, source, name, weight, exp if spiking else 0)
+        weight = layer.weight * settings.threshold * scale if spiking else 1
+        spare = max(0, math.ceil(math.log2(max(weight, 1) / limits.ONE_SIGNED_WEIGHT.high)))
+        exp = exp + spare if spiking else 0
+        connection, shape, area = _pool(layer, source, name, round(weight / 2**spare), exp)
         plan.pools.append(name)
         if not spiking:
             neuron, unit = net.Graded(relu=False), below * area
@@ -97,6 +99,8 @@ def _add(
             rule = Averaging(scale=1 / (layer.weight * area))
     else:
         connection, shape = _weighted(layer, source, name, outputs, exp)
+        if isinstance(layer, Dense) and layer.width is not None:
+            rule = replace(rule, width=layer.width)
     plan.populations.append(Population(name, shape, neuron))
     plan.connections.append(connection)
     plan.units[name], plan.spike_units[name] = unit, 1 if spiking else unit
@@ -143,8 +147,7 @@ def _weighted(
 
 
 def _zeros(*shape: int) -> NDArray[np.int32]:
-    if math.prod(shape) > 1 << 28:
-        raise OptionError(f"it would have {math.prod(shape):,} weights; the most is {1 << 28:,}")
+    check_weights(math.prod(shape))
     return np.zeros(shape, np.int32)
 
 
@@ -180,9 +183,11 @@ def _tune(plan: Blueprint, real: NDArray[Any], probe: NDArray[Any], rate: float)
         probe = Engine(Network([*below, source], plan.connections[:-1])).run(probe).output
     ends = [replace(source, neuron=net.Input(source.neuron.sends_graded)), target]
     # Sparse input may never give that rate, and weights must keep room to grow.
-    low, high = math.log(1 / 32), math.log(limits.MIXED_WEIGHT.high / 2 / np.abs(real).max())
+    low, high = math.log(1 / 64), math.log(limits.MIXED_WEIGHT.high / 2 / np.abs(real).max())
     for _ in range(7):
         middle = (low + high) / 2
         plan.connections[-1] = _with_weights(plan.connections[-1], real * math.exp(middle))
         fired = Engine(Network(ends, plan.connections[-1:])).run(probe).output.mean()
         low, high = (middle, high) if fired < rate else (low, middle)
+    # The shadows keep their usual size, so that a learning rate means the same in every layer.
+    plan.weight_scales[target.name] *= math.exp(middle)

@@ -18,7 +18,7 @@ from snnkit.datasets import Dataset
 from snnkit.encoding import Encoder, GradedImage
 from snnkit.errors import OptionError
 from snnkit.model import Model, evaluate, intake
-from snnkit.recipes.layers import Conv, Dense, Dropout, Layer, Pool
+from snnkit.recipes.layers import Conv, Dense, Dropout, Layer, Pool, check_weights
 from snnkit.recipes.lessons import Feed, Lesson
 from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Samples
@@ -28,7 +28,6 @@ Shape = tuple[int, ...]
 _CALIBRATION_SAMPLES = 8192
 """A few more than conversion fits to and judges on."""
 _WINDOWS_AT_ONCE = 256
-_MAX_WEIGHTS = 1 << 28
 
 
 class DnnCourse:
@@ -37,7 +36,7 @@ class DnnCourse:
     def __init__(self, recipe: Recipe, samples: Samples, seed: int, kernels: str) -> None:
         self._options = _conversion_options(recipe, samples, kernels)
         self._samples, self._seed = samples, seed
-        self._plain = GradedImage(samples.shape, 1, 1, std=_peak(samples))
+        self._plain = GradedImage(samples.shape, 1, 1, std=samples.peak())
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.module = _Dnn(recipe, samples.shape, math.prod(samples.outputs))
@@ -136,7 +135,7 @@ def _linear_part(layer: Layer, shape: Shape, classes: int) -> list[nn.Module]:
     if isinstance(layer, Dropout):
         return [nn.Dropout(layer.p)]
     if isinstance(layer, Dense):
-        _check_weights(math.prod(shape) * (units := layer.units or classes))
+        check_weights(math.prod(shape) * (units := layer.units or classes))
         return [nn.Flatten(), nn.Linear(math.prod(shape), units)]
     if len(shape) != 3:
         raise OptionError(f"it needs images, but its input has shape {shape}")
@@ -149,14 +148,9 @@ def _linear_part(layer: Layer, shape: Shape, classes: int) -> list[nn.Module]:
         raise OptionError(f"its kernel is larger than its input, of shape {shape}")
     if channels % layer.groups or layer.channels % layer.groups:
         raise OptionError(f"groups must divide both {channels} and {layer.channels} channels")
-    _check_weights(layer.channels * channels // layer.groups * layer.kernel**2)
+    check_weights(layer.channels * channels // layer.groups * layer.kernel**2)
     geometry = layer.kernel, layer.stride, layer.margin
     return [nn.Conv2d(channels, layer.channels, *geometry, groups=layer.groups)]
-
-
-def _check_weights(count: int) -> None:
-    if count > _MAX_WEIGHTS:
-        raise OptionError(f"it would have {count:,} weights; the most is {_MAX_WEIGHTS:,}")
 
 
 def _conversion_options(recipe: Recipe, samples: Samples, kernels: str) -> dict[str, Any]:
@@ -176,11 +170,3 @@ def _conversion_options(recipe: Recipe, samples: Samples, kernels: str) -> dict[
     except OptionError as error:
         raise OptionError(f"[convert] {error}") from None
     return asdict(table) | {"input": code}
-
-
-def _peak(samples: Samples) -> float:
-    """Whatever the units of the images, the DNN is to see values of up to about 1."""
-    if not (framer := samples.stage):
-        return float(np.abs(samples.train.limit(256).samples()).max()) or 1.0
-    batches = intake.windows(samples.train.limit(32), framer, _WINDOWS_AT_ONCE)
-    return max(float(np.abs(framer(batch.pieces)).max()) for batch in batches) or 1.0

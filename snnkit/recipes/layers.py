@@ -7,6 +7,8 @@ from typing import Literal
 
 from snnkit.errors import OptionError
 
+_MAX_WEIGHTS = 1 << 28
+
 NeuronKind = Literal["lif", "graded", "linear"]
 """Binary spikes, a graded ReLU, or graded spikes of either sign."""
 
@@ -38,10 +40,14 @@ class Conv(Layer):
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """With no `units`, one for each class or for each pixel of the mask."""
+    """With no `units`, one for each class or for each pixel of the mask.
+
+    `width` replaces that of the rule's surrogate. A wide one lets a silent output wake again.
+    """
 
     units: int | None = None
     neuron: NeuronKind | None = None
+    width: float | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,12 @@ class Dropout(Layer):
     def __post_init__(self) -> None:
         if not 0 <= self.p < 1:
             raise OptionError(f"dropout's p must be at least 0 and below 1, got {self.p}")
+
+
+def check_weights(count: int) -> None:
+    """Refuse a layer that is too large, before its memory is asked for."""
+    if count > _MAX_WEIGHTS:
+        raise OptionError(f"it would have {count:,} weights; the most is {_MAX_WEIGHTS:,}")
 
 
 LAYERS: dict[str, type[Layer]] = {"conv": Conv, "dense": Dense, "pool": Pool, "dropout": Dropout}

@@ -31,6 +31,13 @@ class Samples:
     """Of one step of input."""
     outputs: tuple[int, ...]
 
+    def peak(self) -> float:
+        """The largest value in a draw of images or frames, which a network is to see as 1."""
+        if not (stage := self.stage) or not stage.sensor:
+            return float(np.abs(self.train.limit(256).samples()).max()) or 1.0
+        batches = intake.windows(self.train.limit(32), stage, 256)
+        return max(float(np.abs(stage(batch.pieces)).max()) for batch in batches) or 1.0
+
 
 def open_samples(
     recipe: Recipe, data: Any, *, split: str | None, limit: int | None, seed: int, **reading: Any

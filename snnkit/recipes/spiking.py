@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from snnkit import specs
-from snnkit.encoding import Encoder, Framed, Framer, GradedImage, LaneFrames
+from snnkit.encoding import Encoder, Framed, GradedImage, LaneFrames
 from snnkit.errors import DataError, OptionError
 from snnkit.model import Model, evaluate
 from snnkit.model.readouts import PixelMask, Readout, Sum, Vote
@@ -107,12 +107,7 @@ def _encoder(recipe: Recipe, samples: Samples) -> tuple[Encoder, float]:
         return samples.stage, 1
     coder: Encoder
     if not recipe.codes_images:
-        # Whatever the units of the images, the network sees values of up to about 1.
-        drawn = samples.train.limit(256).samples()
-        if isinstance(samples.stage, Framer) and samples.stage.sensor:
-            drawn = samples.stage([p for s in drawn[:32] for p in samples.stage.windows(s)])
-        peak = float(np.abs(drawn).max()) or 1.0
-        coder, unit = GradedImage(samples.shape, 1, GRADED_UNIT / peak), GRADED_UNIT
+        coder, unit = GradedImage(samples.shape, 1, GRADED_UNIT / samples.peak()), GRADED_UNIT
     else:
         coder, unit = specs.parse(recipe.input, SPIKE_CODES, "input", shape=samples.shape), 1
     return (Framed.of(samples.stage, coder) if samples.stage else coder), unit

@@ -64,14 +64,16 @@ def train(
             if on_epoch:
                 on_epoch(epoch)
 
-        run = {"seed": seed, "kernels": kernels, "data": _fingerprint(samples)}
+        # Conversion comes after training, so a run can be resumed to convert it in another way.
+        run = _flat(asdict(plan) | {"convert": bool(plan.convert)})
+        run |= {"seed": seed, "kernels": kernels, "data": _fingerprint(samples)}
         history, best = fit(
             course.module,
             course.lesson,
             plan.training,
             team=members,
             seed=seed,
-            checkpoint=Checkpoint(saved_at, _flat(asdict(plan)) | run) if saved_at else None,
+            checkpoint=Checkpoint(saved_at, run) if saved_at else None,
             on_batch=progress,
             on_epoch=observe,
         )

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
@@ -62,7 +63,7 @@ def curves(
     x: ArrayLike, lines: Mapping[str, ArrayLike], labels: tuple[str, str], caption: str = ""
 ) -> Picture:
     figure, axes = _axes(*labels)
-    axes.set_prop_cycle(color=[_ON, _OFF, *(f"C{index}" for index in range(2, 10))])
+    axes.set_prop_cycle(color=[_ON, _OFF, *list(TABLEAU_COLORS)[2:]])
     for name, y in lines.items():
         axes.plot(x, y, label=name, marker="o" if np.size(x) < 3 else "")
     if len(lines) > 1:
