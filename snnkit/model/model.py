@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from snnkit.network.record import Record
 _BATCH_VALUES = 1 << 23
 """The input and output spikes held at once, which keeps memory flat."""
 _MAX_BATCH = 512
+_SHIPPED = Path(__file__).with_name("shipped")
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,8 +176,14 @@ _KINDS = (
 
 
 def load(path: PathLike) -> Model:
-    """Open a model file."""
-    return file.read(path, Model, _KINDS)
+    """Open a model file, or by its name a model that ships with snnkit, such as `carsnn-lite`."""
+    return file.read(located(path), Model, _KINDS)
+
+
+def located(path: PathLike) -> PathLike:
+    """`path` if anything is there, or else the shipped model of that name if there is one."""
+    shipped = {found.stem: found for found in _SHIPPED.glob("*.h5")}
+    return path if Path(path).exists() else shipped.get(str(path).casefold(), path)
 
 
 def as_model(model: Model | PathLike) -> Model:

@@ -21,6 +21,7 @@ from snnkit.training.rules import Averaging
 from snnkit.training.trainable import GRADED_UNIT
 
 Shape = tuple[int, ...]
+_POOL_BITS = 15
 _LEVELS = limits.DECAY.high + 1
 
 
@@ -75,10 +76,9 @@ def _add(
     rng: np.random.Generator,
 ) -> None:
     source, settings, rule = plan.populations[-1], recipe.neuron, recipe.training.learning_rule()
-    name, kind = (
-        f"{type(layer).__name__.lower()}{len(plan.populations)}",
-        layer.neuron or settings.kind,
-    )
+    name = f"{type(layer).__name__.lower()}{len(plan.populations)}"
+    # A ReLU on the outputs would let a class die for good.
+    kind = layer.neuron or ("linear" if last and settings.kind == "graded" else settings.kind)
     if not isinstance(layer, Dense) and len(source.shape) != 3:
         raise OptionError(f"it needs images, but its input has shape {source.shape}")
     spiking, below = kind == "lif", plan.spike_units[source.name]
@@ -94,13 +94,18 @@ def _add(
         connection, shape, area = _pool(layer, source, name, round(weight / 2**spare), exp)
         plan.pools.append(name)
         if not spiking:
-            neuron, unit = net.Graded(relu=False), below * area
+            # A large pool scales its sum down, or the next layer's exponent could not.
+            exp = min(0, _POOL_BITS - int(below * area).bit_length())
+            connection = replace(connection, weight_exp=exp)
+            neuron, unit = net.Graded(relu=False), below * area * 2.0**exp
         elif not isinstance(rule, Slayer):  # whose tails reach a silent pool by themselves
             rule = Averaging(scale=1 / (layer.weight * area))
     else:
         connection, shape = _weighted(layer, source, name, outputs, exp)
         if isinstance(layer, Dense) and layer.width is not None:
             rule = replace(rule, width=layer.width)
+        elif last:  # a wide surrogate lets an output that has fallen silent wake again
+            rule = replace(rule, width=max(rule.width, 200 if isinstance(rule, Slayer) else 20))
     plan.populations.append(Population(name, shape, neuron))
     plan.connections.append(connection)
     plan.units[name], plan.spike_units[name] = unit, 1 if spiking else unit

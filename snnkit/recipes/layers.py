@@ -20,6 +20,8 @@ class Layer:
             value, least = getattr(self, field.name), int(field.name != "padding")
             if isinstance(value, int) and value < least:
                 raise OptionError(f"a layer's {field.name} must be at least {least}, got {value}")
+            if isinstance(value, float) and value <= 0:
+                raise OptionError(f"a layer's {field.name} must be above 0, got {value}")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Conv(Layer):
 class Dense(Layer):
     """With no `units`, one for each class or for each pixel of the mask.
 
-    `width` replaces that of the rule's surrogate. A wide one lets a silent output wake again.
+    `width` replaces that of the rule's surrogate.
     """
 
     units: int | None = None

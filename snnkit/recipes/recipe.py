@@ -34,7 +34,7 @@ class Neurons:
     kind: NeuronKind = "lif"
     threshold: float = 1.0
     current_decay: float = 1.0
-    voltage_decay: float = 0.0
+    voltage_decay: float = 0.05
     scale: int = 256
     normalise: bool = False
     rate: float = 0.1
@@ -117,6 +117,7 @@ class Recipe:
             self._check_for_masks(getattr(layers[-1], "neuron", None) or self.neuron.kind)
         elif self.augment.copies:
             raise OptionError("augment.copies is for masks only")
+        self._check_training()
 
     @property
     def codes_images(self) -> bool:
@@ -131,6 +132,17 @@ class Recipe:
             except OptionError as error:
                 raise OptionError(f"layers.{index}: {error}") from None
         return layers
+
+    def _check_training(self) -> None:
+        training, least = self.training, 3 if self.convert else 2
+        sizes = [training.batch_size, *(size for _, size in training.batch_changes)]
+        if self.neuron.normalise and min(sizes) < least:
+            raise OptionError(f"neuron.normalise needs batches of at least {least} samples")
+        for key in ("rule", "learn") if self.convert else ():
+            if getattr(training, key) != getattr(Training(), key):
+                raise OptionError(f"training.{key} does not apply to a DNN, which [convert] trains")
+        if "delays" in training.learn and self.neuron.kind != "lif":
+            raise OptionError("training.learn has delays, which need neuron.kind to be lif")
 
     def _check_for_masks(self, last_kind: str) -> None:
         if last_kind != "lif":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from snnkit import encoding
 from snnkit.datasets import Dataset, load_data
+from snnkit.datasets.rows import reading as reading_file
 from snnkit.encoding import Encoder, Framer, LaneFrames, augment_lanes
 from snnkit.errors import DataError, MissingSplitError, OptionError
 from snnkit.events import Recording
@@ -31,12 +33,18 @@ class Samples:
     """Of one step of input."""
     outputs: tuple[int, ...]
 
+    def bounds(self) -> tuple[float, float]:
+        """The lowest and highest value in a draw of images or frames."""
+        if self.stage and self.stage.sensor:
+            batches = intake.windows(self.train.limit(32), self.stage, 256)
+            drawn = [self.stage(batch.pieces) for batch in batches]
+        else:
+            drawn = [self.train.limit(256).samples()]
+        return min(float(x.min()) for x in drawn), max(float(x.max()) for x in drawn)
+
     def peak(self) -> float:
-        """The largest value in a draw of images or frames, which a network is to see as 1."""
-        if not (stage := self.stage) or not stage.sensor:
-            return float(np.abs(self.train.limit(256).samples()).max()) or 1.0
-        batches = intake.windows(self.train.limit(32), stage, 256)
-        return max(float(np.abs(stage(batch.pieces)).max()) for batch in batches) or 1.0
+        """The value that a network is to see as 1, whatever the units of the images."""
+        return max(map(abs, self.bounds())) or 1.0
 
 
 def open_samples(
@@ -54,11 +62,16 @@ def open_samples(
     shape = stage.shape if stage else _image_shape(whole)
     if recipe.augment.moves and len(shape) < 3:
         raise DataError(f"[augment] moves images, but {whole.name} has samples of shape {shape}")
+    for key in () if whole.sensor_size else ("invert", "drop", "window", "speed"):
+        if getattr(recipe.augment, key):
+            raise DataError(f"augment.{key} acts on events, but {whole.name} holds images")
 
     validation = _published_validation(data, whole, reading) if recipe.training.validation else None
-    train = whole.limit(limit, seed)
+    drawn = replace(whole, read=np.asarray).limit(limit, seed).samples()
+    train = whole.subset(drawn)
     if validation is None:
-        train, validation = _held_out(train, recipe.training.validation)
+        sources = _sources(data, len(whole))[drawn]
+        train, validation = _held_out(train, recipe.training.validation, sources)
     elif limit:
         validation = validation.limit(limit, seed)
 
@@ -122,14 +135,24 @@ def _published_validation(data: Any, train: Dataset, reading: dict[str, Any]) ->
         return None
 
 
-def _held_out(data: Dataset, share: float) -> tuple[Dataset, Dataset | None]:
+def _sources(data: Any, count: int) -> NDArray[Any]:
+    """Which recording each sample is of. Only frames that `data frames` wrote share one."""
+    if intake.recorded(data, "encoder"):
+        with reading_file(Path(data)), np.load(data) as file:
+            if "source" in file and (sources := file["source"]).shape == (count,):
+                return np.asarray(sources)
+    return np.arange(count)
+
+
+def _held_out(data: Dataset, share: float, sources: NDArray[Any]) -> tuple[Dataset, Dataset | None]:
     """Hold out the end of each class as one block: neighbouring files often show one scene."""
     assert data.labels is not None
     classes = np.asarray(data.labels) if data.labels.ndim == 1 else np.zeros(len(data))
     held = np.zeros(len(data), bool)
     for label in np.unique(classes) if share else ():
-        members = np.flatnonzero(classes == label)
-        held[members[max(1, len(members) - max(1, round(share * len(members)))) :]] = True
+        members = np.unique(sources[classes == label])
+        kept = max(1, len(members) - max(1, round(share * len(members))))
+        held |= np.isin(sources, members[kept:])
     rest = data.subset(np.flatnonzero(~held))
     return rest, data.subset(np.flatnonzero(held)) if held.any() else None
 

@@ -21,6 +21,7 @@ from snnkit.recipes.recipe import SPIKE_CODES, Recipe
 from snnkit.recipes.samples import Samples
 from snnkit.training import Trainable
 from snnkit.training.lava_dl import SlayerBlocks
+from snnkit.training.losses import SpikeCount
 from snnkit.training.trainable import GRADED_UNIT
 
 _PROBE_SAMPLES = 16
@@ -32,6 +33,9 @@ class SpikingCourse:
     def __init__(self, recipe: Recipe, samples: Samples, seed: int, kernels: str) -> None:
         self._samples = samples
         self._encoder, unit = _encoder(recipe, samples)
+        loss, steps = recipe.training.objective(), self._encoder.steps
+        if isinstance(loss, SpikeCount) and recipe.neuron.kind == "lif" and loss.true > steps:
+            raise OptionError(f"training.loss wants {loss.true:g} spikes, in {steps} steps")
         feed = Feed(recipe, samples, self._encoder)
         spread = np.unique(np.linspace(0, feed.samples - 1, _PROBE_SAMPLES).astype(int))
         probe = feed.batch(spread.tolist(), (seed, 0))[0]
@@ -109,7 +113,9 @@ def _encoder(recipe: Recipe, samples: Samples) -> tuple[Encoder, float]:
     if not recipe.codes_images:
         coder, unit = GradedImage(samples.shape, 1, GRADED_UNIT / samples.peak()), GRADED_UNIT
     else:
-        coder, unit = specs.parse(recipe.input, SPIKE_CODES, "input", shape=samples.shape), 1
+        low, high = samples.bounds()
+        known = {"shape": samples.shape, "low": min(low, 0), "high": max(high, 1)}
+        coder, unit = specs.parse(recipe.input, SPIKE_CODES, "input", **known), 1
     return (Framed.of(samples.stage, coder) if samples.stage else coder), unit
 
 

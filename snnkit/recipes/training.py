@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -11,11 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from snnkit.errors import OptionError
+from snnkit import encoding
+from snnkit.encoding import Framed, Framer
+from snnkit.encoding.framed import as_framer
+from snnkit.errors import OptionError, SnnkitWarning
 from snnkit.files import PathLike, check_writable
-from snnkit.filters import Filters
+from snnkit.filters import Filters, chain
 from snnkit.filters.chains import merged
-from snnkit.model import Model
+from snnkit.model import Model, intake
 from snnkit.recipes.dnn import DnnCourse
 from snnkit.recipes.reading import parse_setting, read_recipe
 from snnkit.recipes.recipe import Recipe
@@ -25,6 +30,8 @@ from snnkit.training import team
 from snnkit.training.checkpoints import Checkpoint
 from snnkit.training.logs import tensorboard
 from snnkit.training.loop import Epoch, fit
+
+_EXAMINED = 128
 
 
 def train(
@@ -78,6 +85,7 @@ def train(
             on_epoch=observe,
         )
         model = course.model()
+    overflows = _examine(model, samples)
     facts = {
         "recipe": "custom" if isinstance(recipe, Recipe) else Path(recipe).stem,
         "data": samples.train.title,
@@ -87,6 +95,7 @@ def train(
         "best_epoch": best.number,
         "loss": best.loss,
         f"validation_{model.readout.metric}": best.score,
+        "overflows": overflows,
         "seed": seed,
         "kernels": kernels,
         "settings": asdict(plan),
@@ -94,9 +103,33 @@ def train(
         "history": [{k: v for k, v in asdict(e).items() if k != "seconds"} for e in history],
     }
     model = replace(model, filters=plan.filters, provenance={**facts, **model.provenance})  # type: ignore[arg-type]
+    model = _with_recorded_front(model, data)
     if output and saved_at and members.leads:
         model.save(output)
         saved_at.unlink(missing_ok=True)
+    return model
+
+
+def _examine(model: Model, samples: Samples) -> int:
+    """Count overflows on a draw of the training data, and warn of them and of silent layers."""
+    overflows, spikes = 0, Counter[str]()
+    for _, run in model.runs(model.open(samples.train.limit(_EXAMINED)), "engine"):
+        assert run.counts
+        overflows += sum(int(count.sum()) for count in run.counts.overflows.values())
+        spikes.update({name: int(count.sum()) for name, count in run.counts.spikes.items()})
+    if silent := [name for name, count in spikes.items() if not count]:
+        message = f"layer {silent[0]!r} fell silent in training; lower training.lr"
+        warnings.warn(message, SnnkitWarning, stacklevel=3)
+    return overflows
+
+
+def _with_recorded_front(model: Model, data: Any) -> Model:
+    """Let a model of frames that `data frames` wrote take the raw recordings too."""
+    for spec in intake.recorded(data, "encoder"):
+        framer = as_framer(encoding.parse(spec)) if spec else None
+        if isinstance(framer, Framer) and not isinstance(model.encoder, Framed):
+            encoder = Framed.of(framer, model.encoder)
+            return replace(model, encoder=encoder, filters=chain(intake.recorded(data, "filters")))
     return model
 
 

@@ -63,13 +63,14 @@ class Trainable(nn.Module):
         noise: float = 0.0,
     ) -> None:
         super().__init__()
+        learn = [learn] if isinstance(learn, str) else learn
         if unknown := set(learn) - set(LEARNABLE):
             raise OptionError(f"learn takes {', '.join(LEARNABLE)}, got {min(unknown)!r}")
         self.network, self.dropout, self.noise = network, dict(dropout or {}), noise
         for name in (*frozen, *normalise, *(units or {}), *self.dropout):
             network[name]
         self._order, self._cyclic = _schedule(network)
-        slopes, scales = (self._by_name(s) for s in (rule or rules.Slayer(), weight_scale))
+        slopes, scales = self._by_name(rule, rules.Slayer()), self._by_name(weight_scale, 256.0)
 
         layers = [
             Neurons(p, slopes[p.name], (units or {}).get(p.name) or _unit(p)) for p in self._order
@@ -92,6 +93,7 @@ class Trainable(nn.Module):
 
     def run(self, spikes: Tensor) -> Activity:
         """As `forward`, but give every population's spikes."""
+        spikes = spikes if torch.is_tensor(spikes) else torch.tensor(spikes)
         inputs, network = self._checked(spikes), self.network
         batch, steps = inputs.shape[:2]
         if self.training:
@@ -151,18 +153,20 @@ class Trainable(nn.Module):
         for neurons in self.neurons:
             neurons.decays.clamp_(0, 1)
 
-    def _by_name(self, setting: Any) -> Mapping[str, Any]:
+    def _by_name(self, setting: Any, default: Any) -> Mapping[str, Any]:
         names = (population.name for population in self._order)
-        return setting if isinstance(setting, Mapping) else dict.fromkeys(names, setting)
+        if isinstance(setting, Mapping):
+            return {name: setting.get(name, default) for name in names}
+        return dict.fromkeys(names, setting or default)
 
     def _choose_parameters(self, learn: Collection[str], frozen: Collection[str]) -> None:
         if "delays" in learn and self._cyclic:
             raise OptionError("delays cannot be learned in a network with a cycle")
-        for neurons in self.neurons:
-            free, is_lif = (
-                neurons.population.name not in frozen,
-                isinstance(neurons.population.neuron, LIF),
-            )
+        for neurons, norm in zip(self.neurons, self.norms, strict=True):
+            free = neurons.population.name not in frozen
+            is_lif = isinstance(neurons.population.neuron, LIF)
+            if norm is not None:
+                norm.requires_grad_(free and "weights" in learn)
             neurons.bias.requires_grad &= free and "biases" in learn
             neurons.decays.requires_grad_(free and is_lif and "decays" in learn)
         for synapses in self.synapses:

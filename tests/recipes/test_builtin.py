@@ -36,22 +36,19 @@ def scene(name, count):
 
 
 def shortened(name):
-    """Data, and settings that keep the recipe's layers, neurons and rule.
-
-    In batches of two, the widest layers need a lower learning rate.
-    """
+    """Data, and settings that keep the recipe's layers, neurons and rule, and its learning rate."""
     if name.startswith("lanesnn"):
         return scene("lanes", 3), {"input": "poisson:steps=8"}
     if name == "gesture":
         settings = {"encoder": BRIEF_GESTURE, "training.loss": "spike-count:true=6,false=0"}
-        return scene("gestures", 3), settings | {"training.lr": 5e-4}
+        return scene("gestures", 3), settings
     if name == "nmnist":
-        settings = {"training.loss": "spike-count:true=8,false=1", "training.lr": 3e-4}
+        settings = {"training.loss": "spike-count:true=8,false=1"}
         return scene("bars", 8), settings | {"encoder": "bins:size=34x34,steps=40,bin=1ms"}
     if name == "carsnn-lite":
         return scene("cars", 8), {}
     encoder = f"ncars-{name[7:]}:offset=40ms,held=1,bin=20ms,steps=6"
-    return scene("cars", 8), {"encoder": encoder, "training.lr": 5e-5}
+    return scene("cars", 8), {"encoder": encoder}
 
 
 @pytest.mark.parametrize("name", SPIKING)
@@ -100,6 +97,7 @@ def test_a_lane_model_is_fitted_on_dets_validation_split_and_scored_by_iou(tmp_p
 def test_ibms_layout_reaches_training_in_one_command(tmp_path):
     write_simulated("gestures", tmp_path / "DvsGesture", 22)
     more = "--epochs", 1, "--set", f"encoder={BRIEF_GESTURE}", "--json"
+    more += "--set", "training.loss=spike-count:true=6,false=0"
     facts = run("train", "gesture", tmp_path / "DvsGesture", "-o", tmp_path / "g.h5", *more)
     assert facts["training_samples"] == 11
     assert snnkit.load(tmp_path / "g.h5").classes == 11

@@ -116,7 +116,9 @@ def test_weights_start_to_change_with_the_first_small_step(recipe, cars):
         return snnkit.train(recipe, cars, epochs=1, set=settings).network.connections[1].weights
 
     # One step of Adam is a quarter of the way from one even weight to the next.
-    assert 0.05 < np.mean(weights(0.5 / 256) != weights(0)) < 0.35
+    first = weights(0)
+    scale = np.abs(first).max() / np.sqrt(6 / first.shape[1])  # shadows start at He's spread
+    assert 0.05 < np.mean(weights(0.5 / scale) != first) < 0.35
 
 
 def test_a_layer_that_cannot_fire_is_named_before_the_first_epoch_ends(recipe, cars):
@@ -141,7 +143,7 @@ def test_a_layer_that_cannot_fire_is_named_before_the_first_epoch_ends(recipe, c
         (IMAGES, {}, "holds images, .* but the recipe's is 'bins:"),
         (IMAGES, {"encoder": "", "filters": ["baf"]}, "filters act on events"),
         (IMAGES[0], {"encoder": ""}, "no labels"),
-        ((IMAGES[0], 0 * IMAGES[1]), {"encoder": ""}, "only one class"),
+        ((IMAGES[0], 0 * IMAGES[1]), {"encoder": "", "augment": {}}, "only one class"),
         ((IMAGES[0][:, 0], IMAGES[1]), {"encoder": ""}, r"\[augment\] moves images"),
     ],
 )
@@ -157,6 +159,7 @@ def test_images_and_frames_train_too(recipe, cars, code):
     frames = "frames:window=50ms,resize=12x10"
     for data, encoder in ((IMAGES, ""), (cars, frames)):
         settings = {"encoder": encoder, "input": code, "neuron.threshold": 0.25}
+        settings["augment.window"] = bool(encoder)
         model = snnkit.train(recipe, data, set=settings)
         assert model.steps == (1 if code == "graded" else 6)
         assert 0 <= snnkit.evaluate(model, data).accuracy <= 1
