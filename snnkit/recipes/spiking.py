@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -63,10 +64,10 @@ class SpikingCourse:
             _scatter_shadows(self.module, plan, seed)
         output_unit = plan.spike_units[network.output]
         self._readout = _readout(recipe, samples, 1 / (output_unit * self._encoder.steps))
-        unpenalised = {network.input, network.output, *plan.pools}
-        hidden = {name: u for name, u in plan.spike_units.items() if name not in unpenalised}
         values = self._encoder.steps * (network.neurons + math.prod(samples.shape))
-        self.lesson = Lesson(recipe, feed, values, output_unit, hidden, self._validate)
+        self.lesson = Lesson(
+            recipe, feed, values, output_unit, _penalty_units(plan), self._validate
+        )
 
     def model(self) -> Model:
         """The module as it is now, with a mask's threshold fitted to the validation data."""
@@ -81,6 +82,18 @@ class SpikingCourse:
     def _validate(self, _: Any) -> float | None:
         data = self._samples.validation
         return None if data is None else evaluate(self.model(), data).score
+
+
+def _penalty_units(plan: Blueprint) -> dict[str, float]:
+    """Units in which each hidden layer's activity weighs as the synapses that it drives."""
+    network = plan.network
+    learned = [c for c in plan.connections if c.target not in plan.pools]
+    driven = {
+        below.target: above.count_synapses(*network.shapes(above))
+        for below, above in pairwise(learned)
+    }
+    mean = sum(driven.values()) / max(1, len(driven))
+    return {name: plan.spike_units[name] * mean / count for name, count in driven.items()}
 
 
 def _twin(kernels: str) -> Any:
