@@ -43,7 +43,7 @@ model = click.argument("model", type=PATH)
 output = click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
 backend = click.option(
     "--backend",
-    type=click.Choice(["engine", "lava"]),
+    type=click.Choice(["engine", "lava", "loihi2"]),
     default="engine",
     show_default=True,
     help="Where the network runs.",
