@@ -14,6 +14,7 @@ _EXPORTS = {
     "SnnkitError": "errors",
     "convert": "conversion",
     "evaluate": "model",
+    "export": "model.exchange",
     "load": "model",
     "load_data": "datasets",
     "read_events": "datasets.formats",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from snnkit.model import evaluate as evaluate
     from snnkit.model import load as load
     from snnkit.model import verify as verify
+    from snnkit.model.exchange import export as export
     from snnkit.network import Network as Network
     from snnkit.recipes.training import train as train
 else:

@@ -24,6 +24,7 @@ COMMANDS = (
     "evaluate",
     "verify",
     "inspect",
+    "export",
     "filter",
     "data",
 )

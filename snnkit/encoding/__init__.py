@@ -8,6 +8,7 @@ from snnkit.encoding.frames import EventFrames
 from snnkit.encoding.images import GradedImage, fit_images
 from snnkit.encoding.lanes import LaneFrames, area_resize, augment_lanes
 from snnkit.encoding.presets import PRESETS, parse, spell
+from snnkit.encoding.raw import RawGradedSpikes, RawSpikes
 from snnkit.encoding.spikes import FirstSpikeImage, IntervalImage, PoissonImage, SpikeImage
 
 ENCODERS: tuple[type[Encoder], ...] = (
@@ -18,6 +19,8 @@ ENCODERS: tuple[type[Encoder], ...] = (
     Framed,
     TimeBins,
     CountedBins,
+    RawSpikes,
+    RawGradedSpikes,
 )
 """The encoders that a model file can hold."""
 FRAMERS: tuple[type[Framer], ...] = (BinFrames, EventFrames, LaneFrames)
@@ -38,6 +41,8 @@ __all__ = [
     "IntervalImage",
     "LaneFrames",
     "PoissonImage",
+    "RawGradedSpikes",
+    "RawSpikes",
     "SpikeImage",
     "TimeBins",
     "area_resize",

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from snnkit.datasets import Dataset
 from snnkit.datasets.npz import texts
-from snnkit.encoding import Encoder, Framed, Framer, fit_images, parse
+from snnkit.encoding import Encoder, Framed, Framer, RawSpikes, fit_images, parse
 from snnkit.encoding.framed import as_framer
 from snnkit.errors import DataError, OptionError
 from snnkit.events import Recording, as_recording
@@ -62,7 +62,8 @@ def admitted(data: Dataset, stage: Encoder | Framer, filters: Sequence[Filter]) 
         if not is_events(samples[0]):
             if sensor and not framed:
                 raise DataError("the model takes recordings of events, but these are images")
-            return samples if framed and not sensor else _fitted(samples, stage)
+            unshaped = (framed and not sensor) or isinstance(stage, RawSpikes)
+            return samples if unshaped else _fitted(samples, stage)
         if not sensor:
             raise DataError("the model takes images, but these are recordings of events")
         return [apply(filters, as_recording(sample, sensor)) for sample in samples]

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from snnkit.datasets import Dataset, load_data
 from snnkit.deploy.backends import open_backend
-from snnkit.encoding import ENCODERS, FRAMERS, Encoder, Framed
+from snnkit.encoding import ENCODERS, FRAMERS, Encoder, Framed, RawGradedSpikes, RawSpikes
 from snnkit.engine import Run
 from snnkit.errors import DataError, NetworkError, OptionError, SnnkitWarning
 from snnkit.files import PathLike
 from snnkit.filters import FILTERS, Filter, Filters, chain
 from snnkit.filters.chains import merged
-from snnkit.model import file, intake
+from snnkit.model import file, formats, intake
 from snnkit.model.readouts import READOUTS, Readout, Sum
 from snnkit.network import CONNECTIONS, NEURONS, Network, Population
 from snnkit.network.record import Record
@@ -30,6 +30,7 @@ from snnkit.network.record import Record
 _BATCH_VALUES = 1 << 23
 """The input and output spikes held at once, which keeps memory flat."""
 _MAX_BATCH = 512
+_USUAL_STEPS = 100
 _SHIPPED = Path(__file__).with_name("shipped")
 
 
@@ -176,8 +177,17 @@ _KINDS = (
 
 
 def load(path: PathLike) -> Model:
-    """Open a model file, or by its name a model that ships with snnkit, such as `carsnn-lite`."""
+    """Open a model file, a `.net` or `.nir` file, or a shipped model such as `carsnn-lite`."""
+    if formats.is_exchange_file(path) and not file.is_model_file(path):
+        return bare(*formats.format_of(path).read(path))
     return file.read(located(path), Model, _KINDS)
+
+
+def bare(network: Network, provenance: Mapping[str, Any]) -> Model:
+    """A network from another tool, which takes ready spikes and sums those that it gives."""
+    kind = RawGradedSpikes if network[network.input].neuron.sends_graded else RawSpikes
+    encoder = kind(network.input_shape, provenance.get("steps", _USUAL_STEPS))
+    return Model(network, encoder, provenance=provenance)
 
 
 def located(path: PathLike) -> PathLike:

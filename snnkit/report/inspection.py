@@ -12,6 +12,7 @@ from snnkit.datasets.recordings import is_recording
 from snnkit.files import PathLike, check_writable
 from snnkit.model import load, summarise
 from snnkit.model.file import is_model_file
+from snnkit.model.formats import is_exchange_file
 from snnkit.model.model import located
 from snnkit.report.facts import tables
 from snnkit.report.page import Page, Section
@@ -34,7 +35,7 @@ def inspect(
     name = Path(path).resolve().name  # a page is passed around, and its maker's folders are private
     if report:
         check_writable(report, path)
-    if is_model_file(located(path)):
+    if is_model_file(located(path)) or is_exchange_file(path):
         facts = {"kind": "model", **summarise(load(path))}
         if report:
             Page(name, [Section("Model", tables(facts))]).save(report)
