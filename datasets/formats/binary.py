@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +43,8 @@ class Codec(NamedTuple):
 
 def decoded(source: Source, codec: Codec) -> Iterator[Events]:
     """The events from the file's position to its end. A cut last record is refused at once."""
+    if source.rest is not None:
+        return _arriving(source, codec, source.rest)
     start = source.file.tell()
     if codec.fixed_size and (spare := (source.length - start) % codec.event_bytes):
         raise _cut(source, source.length - spare)
@@ -67,6 +70,23 @@ def _blocks(source: Source, codec: Codec, offset: int) -> Iterator[Events]:
                 raise _cut(source, offset)
             yield out[count : count + made]  # now, to be checked while it is in the cache
             count += made
+
+
+def _arriving(source: Source, codec: Codec, rest: Iterator[bytes]) -> Iterator[Events]:
+    offset, raw, state = source.file.tell(), bytearray(), np.zeros(8, np.int64)
+    for data in chain([source.file.read()], rest):
+        raw = raw + data
+        while True:
+            out = np.empty(len(raw) + MIN_ROOM, EVENT)
+            used, made, fault = codec.decode(np.frombuffer(raw, np.uint8), out, state, len(raw))
+            offset, raw = offset + used, raw[used:]
+            if fault:
+                raise DataError(f"the record at byte {offset} {codec.faults[fault - 1]}")
+            if not used:
+                break
+            yield out[:made]
+    if raw:
+        raise _cut(source._replace(length=offset + len(raw)), offset)
 
 
 def _cut(source: Source, offset: int) -> DataError:

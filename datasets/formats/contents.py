@@ -27,6 +27,8 @@ class Source(NamedTuple):
     columns: tuple[str, ...] | None
     whole: bool
     """All events will be kept, so blocks that are slices of one array save a copy."""
+    rest: Iterator[bytes] | None = None
+    """For a pipe, of which `file` is the beginning: the bytes that follow, as they arrive."""
 
 
 class Contents(NamedTuple):

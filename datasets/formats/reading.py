@@ -5,12 +5,14 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from snnkit.datasets.formats import pipes
 from snnkit.datasets.formats.columns import column_names
 from snnkit.datasets.formats.contents import (
     BLOCK_EVENTS,
@@ -32,6 +34,8 @@ MAX_STEP_BACK_US = 1_000_000
 HELD_EVENTS = 1 << 17
 """Chunks stay this many events behind the file, so that late ones can be put in order."""
 MAX_SIMULTANEOUS = 1 << 22
+LIVE_LAG_US = 5000
+"""The same for a pipe, where waiting delays a decision."""
 
 Columns = str | Sequence[str] | None
 
@@ -91,6 +95,35 @@ def read_chunks(
             size = survey.size
     with _opened(path, time_unit, columns) as contents:
         yield from _chunks(_Survey(contents, size), chunk_events)
+
+
+def read_stream(
+    pipe: BufferedIOBase,
+    *,
+    size: Size | None = None,
+    default_size: Size,
+    time_unit: str | None = None,
+    columns: Columns = None,
+) -> Iterator[Recording]:
+    """Read text, DAT, EVT2 or EVT3 as it arrives, in chunks that stay `LIVE_LAG_US` behind it."""
+    with reading(pipes.NAME):
+        contents = pipes.read(pipe, time_unit, column_names(columns))
+        survey = _Survey(contents, size or contents.size or default_size)
+        events, start_us = np.empty(0, EVENT), None
+        for block in survey:
+            events = survey.in_order([events, block])
+            first_us, settled_us = int(events["t"][0]), int(events["t"][-1]) - LIVE_LAG_US
+            if start_us is not None and first_us < start_us:
+                raise DataError(f"its event at {first_us} us comes over {LIVE_LAG_US} us late")
+            if settled_us > first_us:
+                start_us = survey.span[0] if start_us is None else start_us
+                cut = bisect_left(events["t"], settled_us)
+                yield Recording(events[:cut], survey.size, start_us, settled_us)
+                events, start_us = events[cut:], settled_us
+            elif len(events) > MAX_SIMULTANEOUS:
+                raise DataError(f"over {MAX_SIMULTANEOUS} of its events have nearly one time")
+        start_us = survey.span[0] if start_us is None else start_us
+        yield Recording(events, survey.size, start_us, survey.span[1])
 
 
 def _chunks(survey: _Survey, chunk_events: int) -> Iterator[Recording]:

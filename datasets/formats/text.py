@@ -52,7 +52,17 @@ def read(source: Source) -> Contents:
         if not (columns.role_of(names[place]) or _MAY_BE_POLARITY.fullmatch(cell)):
             names[place] = ""  # a column of notes, which needs no explaining
     layout = columns.layout_of(source, names)
-    return Contents(columns.events_of(_blocks(text, table, layout), layout.time_unit), table.size)
+    blocks = _blocks(_batches(text, table.first_line, source.rest or ()), table, layout)
+    return Contents(columns.events_of(blocks, layout.time_unit), table.size)
+
+
+def _batches(text: io.TextIOWrapper, lines: str, rest: Iterable[bytes]) -> Iterator[str]:
+    """Whole lines, many at a time, starting with `lines`."""
+    while lines := lines + text.read(BLOCK_CHARACTERS) + _line(text):
+        yield lines
+        lines = ""
+    for data in rest:
+        yield io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", errors="replace").read()
 
 
 def _find_table(text: io.TextIOWrapper) -> _Table:
@@ -125,7 +135,7 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
     return split(line, delimiter)
 
 
-def _blocks(text: io.TextIOWrapper, table: _Table, layout: columns.Layout) -> Iterator[Any]:
+def _blocks(batches: Iterable[str], table: _Table, layout: columns.Layout) -> Iterator[Any]:
     width = len(_cells(table.first_line, table.delimiter))
     roles = {place: role for role, place in layout.places.items()}
 
@@ -139,8 +149,8 @@ def _blocks(text: io.TextIOWrapper, table: _Table, layout: columns.Layout) -> It
                 return np.loadtxt(rows, fields, None, table.delimiter, quotechar='"', ndmin=1)
         return None
 
-    number, lines = table.first_number, table.first_line
-    while lines := lines + text.read(BLOCK_CHARACTERS) + _line(text):
+    number = table.first_number
+    for lines in batches:
         # Between semicolons a point need not be a decimal point, so look before parsing.
         rows = None if table.delimiter == ";" else parse(lines)
         if rows is None and (rows := parse(plain := _plain(lines, table.delimiter))) is None:
@@ -148,7 +158,7 @@ def _blocks(text: io.TextIOWrapper, table: _Table, layout: columns.Layout) -> It
         if rows["t"].dtype.kind == "f":
             _check_not_rounded(lines, number, table.delimiter, layout.places["t"])
         yield {role: rows[role] for role in layout.places}
-        number, lines = number + lines.count("\n"), ""
+        number += lines.count("\n")
 
 
 def _check_not_rounded(lines: str, first_number: int, delimiter: str | None, place: int) -> None:

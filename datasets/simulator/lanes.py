@@ -55,13 +55,18 @@ def lane_recording(index: int, split: str = "train", seed: int = 0) -> Recording
 
 def lane_image(index: int, split: str = "train", seed: int = 0) -> NDArray[np.uint8]:
     """Those events as a grey image: black with none, and white from three."""
-    events = lane_recording(index, split, seed).events
+    return grey_frame(lane_recording(index, split, seed))
+
+
+def grey_frame(recording: Recording) -> NDArray[np.uint8]:
+    """Any events as an image of that kind, `[height, width]`."""
+    events, (width, height) = recording.events, recording.size
     pixels, counts = np.unique(
-        events["y"].astype(np.int32) * WIDTH + events["x"], return_counts=True
+        events["y"].astype(np.int32) * width + events["x"], return_counts=True
     )
-    image = np.zeros(HEIGHT * WIDTH, np.uint8)
+    image = np.zeros(height * width, np.uint8)
     image[pixels] = np.minimum(counts * GREY_PER_EVENT, 255)
-    return image.reshape(HEIGHT, WIDTH)
+    return image.reshape(height, width)
 
 
 def lane_mask(index: int, split: str = "train", seed: int = 0) -> NDArray[np.uint8]:

@@ -23,6 +23,7 @@ COMMANDS = (
     "recipes",
     "evaluate",
     "verify",
+    "deploy",
     "inspect",
     "export",
     "filter",

@@ -66,9 +66,13 @@ class TimeBins(EventGrid, Encoder):
         """The bins in one piece."""
         return 1 if self.held else self.steps
 
+    @property
+    def first_us(self) -> int:
+        """When the first bin opens, from the start of the recording."""
+        return self.offset_us - (self.bin_us // 2 if self.nearest else 0)
+
     def _cut(self, chunks: Iterable[Recording]) -> Iterator[Piece]:
-        offset_us = self.offset_us - (self.bin_us // 2 if self.nearest else 0)
-        return by_time(chunks, self._bins * self.bin_us, 1, offset_us, self.held or 1)
+        return by_time(chunks, self._bins * self.bin_us, 1, self.first_us, self.held or 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

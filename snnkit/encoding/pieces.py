@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import count
 from typing import Any
 
@@ -30,7 +31,7 @@ def on_sensor(sample: Any, size: Size) -> Recording:
 def by_time(
     chunks: Iterable[Recording],
     window_us: int,
-    overlap: int = 1,
+    overlap: int | Fraction = 1,
     offset_us: int = 0,
     pieces: int | None = None,
     slivers: bool = True,

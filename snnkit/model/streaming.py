@@ -1,0 +1,153 @@
+"""Running a model over inputs of any length, and giving each decision as it is made."""
+
+from __future__ import annotations
+
+import sys
+import time
+import warnings
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snnkit.deploy.backends import Backend, open_backend
+from snnkit.encoding import EventFrames, LaneFrames
+from snnkit.errors import OptionError, SnnkitError, SnnkitWarning
+from snnkit.events import parse_time_us
+from snnkit.files import PathLike
+from snnkit.filters import Filters
+from snnkit.filters.chains import merged
+from snnkit.model import fitting
+from snnkit.model.model import Model, as_model
+from snnkit.model.sliding import Input, Slider, Window, expanded, stage_of
+
+_BATCH_RUNS = 64
+"""Enough to spread the cost of a call, and few enough that lines keep coming."""
+_BATCH_LANE_IMAGES = 8
+
+
+class Decision(NamedTuple):
+    """A class's index or a mask, for the time from `start_us` up to `t_us` on the input's clock.
+
+    `whole` marks one that pools all the frames of its input. `seen` is what the encoder was given.
+    """
+
+    input: str
+    start_us: int
+    t_us: int
+    value: Any
+    whole: bool = False
+    seen: Any = None
+
+
+@dataclass
+class Throughput:
+    """What a run has got through so far. `seconds` counts reading, and compiling too."""
+
+    windows: int = 0
+    events: int = 0
+    input_us: int = 0
+    seconds: float = 0.0
+
+    @property
+    def real_time_factor(self) -> float:
+        return self.input_us / 1e6 / self.seconds if self.seconds else 0.0
+
+
+def decisions(
+    model: Model | PathLike,
+    inputs: Iterable[PathLike | BufferedIOBase],
+    *,
+    backend: str = "engine",
+    filters: Filters = (),
+    stride: str | None = None,
+    fit: str | None = None,
+    throughput: Throughput | None = None,
+    **reading: Any,
+) -> Generator[Decision, None, None]:
+    """Decide on recordings, images, folders and pipes in turn; `-` is stdin.
+
+    The back end is held until the generator ends or is closed. `throughput` is kept up to date.
+    """
+    model, tally, began = as_model(model), throughput or Throughput(), time.perf_counter()
+    if (stride_us := None if stride is None else parse_time_us(stride)) == 0:
+        raise OptionError("the stride must be 1us or more")
+    if fit is not None and fit not in fitting.RULES:
+        raise OptionError(f"fit must be one of {', '.join(fitting.RULES)}, got {fit!r}")
+    slider = Slider(model, merged(filters, model.filters), stride_us, fit, reading)
+    sources = [source for given in inputs for source in expanded(_as_input(given), model)]
+    windows = (window for source in sources for window in slider(source))
+    size = _BATCH_LANE_IMAGES if isinstance(stage_of(model), LaneFrames) else _BATCH_RUNS
+    pooled = isinstance(stage_of(model), EventFrames)
+    whole: Decision | None = None
+    total: Any = 0.0
+    count = reached_us = 0
+
+    def pool() -> Iterator[Decision]:
+        if pooled and whole and count > 1:
+            yield whole._replace(value=model.readout.decide(total[None] / count)[0])
+
+    with open_backend(model.network, backend) as runner:
+        for window, ballot in _ballots(model, runner, _batched(windows, size, model.batch_size)):
+            name, pieces, start_us, stop_us, events, first = window
+            if first or not whole:
+                yield from pool()
+                whole, total, count, reached_us = (
+                    Decision(name, start_us, 0, 0, True),
+                    0.0,
+                    0,
+                    start_us,
+                )
+            whole, total, count = whole._replace(t_us=stop_us), total + ballot, count + 1
+            tally.windows += 1
+            tally.events += events
+            tally.input_us += stop_us - reached_us
+            tally.seconds, reached_us = time.perf_counter() - began, stop_us
+            value = model.readout.decide(ballot[None])[0]
+            yield Decision(name, start_us, stop_us, value, seen=pieces[-1])
+        yield from pool()
+
+
+def _as_input(given: PathLike | BufferedIOBase) -> Input:
+    if isinstance(given, BufferedIOBase):
+        return given
+    return cast(BufferedIOBase, sys.stdin.buffer) if str(given) == "-" else Path(given)
+
+
+def _batched(windows: Iterator[Window], *limits: int) -> Iterator[list[Window]]:
+    """A pipe's window never waits for the next. Bad input spares the windows before it."""
+    batch: list[Window] = []
+    try:
+        for window in windows:
+            batch.append(window)
+            if window.input == "-" or (len(batch) + 1) * len(window.pieces) > min(limits):
+                yield batch
+                batch = []
+    except SnnkitError:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
+
+def _ballots(
+    model: Model, runner: Backend, batches: Iterable[list[Window]]
+) -> Iterator[tuple[Window, NDArray[np.float64]]]:
+    """Each window with the mean of its runs' ballots, as `Model.outputs` has it."""
+    overflowed = False
+    for index, batch in enumerate(batches):
+        pieces = [piece for window in batch for piece in window.pieces]
+        if not index and (doubt := model.encoder.doubt(pieces)):
+            warnings.warn(doubt, SnnkitWarning, stacklevel=2)
+        run = runner.run(model.encoder(pieces))
+        if not overflowed and run.counts and any(n.any() for n in run.counts.overflows.values()):
+            overflowed, message = True, f"values overflowed the chip's fields, on {batch[0].input}"
+            warnings.warn(message, SnnkitWarning, stacklevel=2)
+        ballots = model.readout.ballots(model.readout.values(run.output))
+        means = ballots.reshape(len(batch), -1, *ballots.shape[1:]).mean(axis=1)
+        yield from zip(batch, means, strict=True)
