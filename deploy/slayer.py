@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from snnkit.deploy.compat import load_slayer
+from snnkit.deploy.pools import pool_size
 from snnkit.errors import BackendError
 from snnkit.network import LIF, Connection, Conv, Dense, Network, limits
 
@@ -40,10 +41,12 @@ def block(
     A spike's slope is a bump of `area`, over the distance from the threshold in `width` thresholds.
     """
     slayer, neuron = load_slayer(), network[link.target].neuron
-    pool = _pool_size(network, link) if frozen else None
-    if lack := _lack(network, link, scale, frozen, pool):
+    pool = pool_size(network, link) if frozen else None
+    if lack := _lack(network, link, frozen, pool):
         raise BackendError(f"layer {link.target!r}: lava-dl's blocks {lack}")
     assert isinstance(neuron, LIF)
+    # lava-dl is exact only at a power of two. The rest of `scale` goes in with the rounding.
+    given, scale = scale, 1 << max(0, round(math.log2(scale)))
     settings = {
         "threshold": neuron.threshold / scale,
         "current_decay": (neuron.du + 1) / _DECAY_LEVELS,
@@ -67,6 +70,10 @@ def block(
         made = cuba.Dense(settings, source.size, target.size, **options)
     made.synapse.weight.data = weights.view_as(made.synapse.weight)
     made.synapse.weight.requires_grad_(not frozen)
+    if not frozen:
+        rounded, gain = made.synapse.pre_hook_fx, given / scale
+        made.synapse.weight.data /= gain
+        made.synapse.pre_hook_fx = lambda weight, descale=False: rounded(weight * gain, descale)
     return made
 
 
@@ -92,7 +99,7 @@ def axons(network: Network, link: Connection) -> Any:
 
 
 def _lack(
-    network: Network, link: Connection, scale: float, frozen: bool, pool: tuple[int, int] | None
+    network: Network, link: Connection, frozen: bool, pool: tuple[int, int] | None
 ) -> str | None:
     """Why no block can be exactly this layer."""
     source, neuron = network[link.source].neuron, network[link.target].neuron
@@ -104,27 +111,9 @@ def _lack(
         f"need a threshold from {_THRESHOLDS.low} to {_THRESHOLDS.high}, got {neuron.threshold}": (
             not _THRESHOLDS.low <= neuron.threshold <= _THRESHOLDS.high
         ),
-        f"need a scale that is a power of two, got {scale:g}": scale < 1 or math.log2(scale) % 1,
         f"have no weight_exp, got {link.weight_exp}": link.weight_exp,
         "have no delay for each synapse": link.delay.ndim,
         "have no sparse synapses but frozen pools": not (pool or isinstance(link, Conv | Dense)),
         "learn even weights only": not frozen and (link.weights & 1).any(),
     }
     return next((lack for lack, applies in lacks.items() if applies), None)
-
-
-def _pool_size(network: Network, link: Connection) -> tuple[int, int] | None:
-    """The height and width of the tiles, if the connection sums each with one weight."""
-    source, target = network.shapes(link)
-    if not (len(source) == len(target) == 3 and source[0] == target[0]):
-        return None
-    if link.count_synapses(source, target) != math.prod(source) or np.ptp(link.weights):
-        return None
-    wires = link.synapses(source, target, zeros=True)
-    channel, y, x = np.unravel_index(wires.sources, source)
-    first = wires.targets == 0
-    tall, wide = (int(axis[first].max(initial=0)) + 1 for axis in (y, x))
-    reached = np.unravel_index(wires.targets, target)
-    tiled = np.array_equal(reached, (channel, y // tall, x // wide))
-    covered = target[1:] == (-(-source[1] // tall), -(-source[2] // wide))
-    return (tall, wide) if tiled and covered else None

@@ -20,7 +20,7 @@ from snnkit.recipes.building import Blueprint, build
 from snnkit.recipes.lessons import Feed, Lesson
 from snnkit.recipes.recipe import SPIKE_CODES, Recipe
 from snnkit.recipes.samples import Samples
-from snnkit.training import Trainable
+from snnkit.training import Slayer, Trainable
 from snnkit.training.lava_dl import SlayerBlocks
 from snnkit.training.losses import SpikeCount
 from snnkit.training.trainable import GRADED_UNIT
@@ -32,6 +32,8 @@ class SpikingCourse:
     """The module to train, its lesson, and the model that the module stands for."""
 
     def __init__(self, recipe: Recipe, samples: Samples, seed: int, kernels: str) -> None:
+        if kernels == "lava-dl" and not isinstance(recipe.training.learning_rule(), Slayer):
+            recipe = replace(recipe, training=replace(recipe.training, rule="slayer"))
         self._samples = samples
         self._encoder, unit = _encoder(recipe, samples)
         loss, steps = recipe.training.objective(), self._encoder.steps
@@ -60,8 +62,7 @@ class SpikingCourse:
             dropout=plan.dropout,
             noise=recipe.training.noise,
         )
-        if isinstance(self.module, Trainable):
-            _scatter_shadows(self.module, plan, seed)
+        _scatter_shadows(self.module, plan, seed)
         output_unit = plan.spike_units[network.output]
         self._readout = _readout(recipe, samples, 1 / (output_unit * self._encoder.steps))
         values = self._encoder.steps * (network.neurons + math.prod(samples.shape))
@@ -104,18 +105,22 @@ def _twin(kernels: str) -> Any:
 
 
 @torch.no_grad()
-def _scatter_shadows(module: Trainable, plan: Blueprint, seed: int) -> None:
+def _scatter_shadows(module: Trainable | SlayerBlocks, plan: Blueprint, seed: int) -> None:
     """Start each shadow of a LIF's weights anywhere that rounds to the same even integer.
 
     Adam moves all weights at one pace. From the middle, none would change for many steps, and
     then all at once, which can saturate or silence a wide layer for good.
     """
     rng = np.random.default_rng([seed, 1])
-    for synapses in module.synapses:
-        target, weight = synapses.target, synapses.weight
+    if isinstance(module, Trainable):
+        shadows = [synapses.weight for synapses in module.synapses]
+    else:
+        shadows = [layer.block.synapse.weight for layer in module.layers]
+    for target, weight in zip(plan.populations[1:], shadows, strict=True):
         plain = isinstance(target.neuron, LIF) and target.name not in plan.normalised
         if plain and weight.requires_grad:
-            weight += torch.from_numpy(rng.uniform(-0.98, 0.98, weight.shape) / synapses.scale)
+            offsets = rng.uniform(-0.98, 0.98, weight.shape) / plan.weight_scales[target.name]
+            weight += torch.from_numpy(offsets)
 
 
 def _encoder(recipe: Recipe, samples: Samples) -> tuple[Encoder, float]:

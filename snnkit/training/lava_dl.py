@@ -51,7 +51,8 @@ class SlayerBlocks(nn.Module):
             fixed = not (free and "weights" in learn)
             block = slayer.block(network, link, scale, slope.width, slope.scale, fixed)
             moves = free and "delays" in learn and link.source != network.input
-            self.layers.append(_Layer(network, link, block, moves, dropout.get(link.source, 0)))
+            share = dropout.get(link.source, 0)
+            self.layers.append(_Layer(network, link, block, scale, moves, share))
         if beyond := set(learn) - {"weights", "delays"}:
             raise OptionError(f"with lava-dl, learn takes weights and delays, got {min(beyond)!r}")
 
@@ -80,7 +81,7 @@ class SlayerBlocks(nn.Module):
         """Bring weights and delays back into the chip's range, where they have gradients."""
         for layer in self.layers:
             if (weight := layer.block.synapse.weight).requires_grad:
-                scale = layer.block.neuron.scale
+                scale = layer.scale
                 weight.clamp_(limits.MIXED_WEIGHT.low / scale, limits.MIXED_WEIGHT.high / scale)
             if layer.axons is not None:
                 layer.axons.clamp()
@@ -90,10 +91,17 @@ class _Layer(nn.Module):
     """A block, behind the dropout and the delays of its source."""
 
     def __init__(
-        self, network: Network, link: Connection, block: Any, learn_delays: bool, dropout: float
+        self,
+        network: Network,
+        link: Connection,
+        block: Any,
+        scale: float,
+        learn_delays: bool,
+        dropout: float,
     ) -> None:
         super().__init__()
         self.link, self.block, self.learn_delays = link, block, learn_delays
+        self.scale = scale
         self.source, self.target = network.shapes(link)
         self.drop = load_slayer().neuron.Dropout(dropout) if dropout else nn.Identity()
         self.axons = None
@@ -117,7 +125,7 @@ class _Layer(nn.Module):
     def export(self) -> Connection:
         link, weight = self.link, self.block.synapse.weight
         if weight.requires_grad:
-            chip = self.block.neuron.quantize_8bit(weight.detach(), descale=True)
+            chip = self.block.synapse.pre_hook_fx(weight.detach(), descale=True)
             link = replace(link, weights=chip.cpu().numpy().reshape(link.weights.shape))
         if self.learn_delays and self.axons is not None:
             steps = self.axons.delay.detach().clamp(0, self.axons.max_delay).floor()

@@ -198,7 +198,6 @@ def recurrent():
         (one_layer(weight=3), {}, "even weights"),
         (one_layer(weight_exp=1), {}, "weight_exp"),
         (one_layer(delay=np.ones((2, 200))), {}, "delay for each synapse"),
-        (one_layer(), {"weight_scale": 100}, "power of two"),
         (one_layer(), {"normalise": ["out"]}, "normalise"),
         (one_layer(), {"learn": ["weights", "decays"]}, "got 'decays'"),
         (small(9, 4), {}, "sparse"),
