@@ -27,7 +27,7 @@ def read_recordings(path: Path, request: Request) -> Dataset | None:
     """Find the recordings, and the one sensor that they are of."""
     if not _holds_recordings(path):
         return None
-    found = find_samples(path, request, _is_sample)
+    found = find_samples(path, request, is_sample)
     if not found.files:
         return None
     size, notes = (request.size, ()) if request.size else _sensor(path, request)
@@ -83,7 +83,7 @@ def share_of(dataset: Dataset, published: dict[str, int]) -> Dataset:
 
 def _sensor(path: Path, request: Request) -> tuple[Size, tuple[str, ...]]:
     """Look at every split, so that a model trained on one fits the others."""
-    files = files_under(path, _is_sample)
+    files = files_under(path, is_sample)
     options: dict[str, Any] = {"time_unit": request.time_unit, "columns": request.columns}
     stated = {size: file for file in files if (size := stated_size(file, **options))}
     if len(stated) > 1:
@@ -95,15 +95,15 @@ def _sensor(path: Path, request: Request) -> tuple[Size, tuple[str, ...]]:
     return size, ("no file states the sensor's size, so it is the smallest that holds every event",)
 
 
-def _is_sample(path: Path) -> bool:
+def is_sample(path: Path) -> bool:
     about = path.name.lower().startswith(("readme", "license", "licence"))
     return path.suffix.lower() in SUFFIXES and not about
 
 
 def _holds_recordings(path: Path) -> bool:
     """Tell recordings with previews from images with notes, by the first few files."""
-    files = files_under(path, lambda p: _is_sample(p) or is_image(p), _SURVEYED_FILES)
-    recordings = [file for file in files if _is_sample(file)]
+    files = files_under(path, lambda p: is_sample(p) or is_image(p), _SURVEYED_FILES)
+    recordings = [file for file in files if is_sample(file)]
     if any(file.suffix.lower() not in _AMBIGUOUS for file in recordings):
         return True
     return 2 * len(recordings) > len(files)

@@ -17,7 +17,7 @@ from snnkit import filters
 from snnkit.datasets.folders import files_under
 from snnkit.datasets.formats import read_chunks, read_stream
 from snnkit.datasets.images import is_image, read_image
-from snnkit.datasets.recordings import is_recording
+from snnkit.datasets.recordings import is_recording, is_sample
 from snnkit.datasets.simulator.lanes import DURATION_US, grey_frame
 from snnkit.encoding import EventFrames, Framed, LaneFrames, TimeBins
 from snnkit.encoding.framed import BinFrames
@@ -61,7 +61,7 @@ def expanded(given: Input, model: Model) -> Sequence[Input]:
     def wanted(path: Path) -> bool:
         if is_image(path):
             return not sensor and not (lanes and "labels" in path.relative_to(given).parts)
-        return bool(sensor or lanes) and path.stem.lower() != "readme" and is_recording(path)
+        return bool(sensor or lanes) and is_sample(path) and is_recording(path)
 
     if not (files := files_under(given, wanted)):
         raise DataError(f"{given} holds no {'recordings' if sensor else 'images'}")
