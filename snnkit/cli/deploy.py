@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from snnkit.model.streaming import Decision, Throughput
 
 
-@click.command(context_settings={"default_map": {"backend": "lava"}})
+@click.command()
 @options.model
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
-@options.backend
+@options.backend_of("lava", "loihi2", "engine")
 @options.filters()
 @click.option(
     "--stride", metavar="TIME", help="From one window to the next.  [default: back to back]"
