@@ -15,11 +15,14 @@ from snnkit.conversion.finetuning import check_epochs
 from snnkit.conversion.front import open_front
 from snnkit.conversion.inputs import on_intensities
 from snnkit.conversion.lowering import lower
+from snnkit.conversion.slayer import convert_slayer, is_slayer
 from snnkit.conversion.trials import Bench, Trial
 from snnkit.encoding import Encoder, Framer
-from snnkit.errors import ConversionError, DataError, SnnkitWarning
+from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
 from snnkit.filters import Filters
 from snnkit.model import Model, Sum
+
+_UNCHOSEN = ("auto", "graded", None, "soft", None, False)
 
 
 def convert(
@@ -57,7 +60,15 @@ def convert(
     `time_unit` and `columns`.
 
     The model's `provenance` compares it with the DNN on held-out samples.
+
+    A module of lava-dl's SLAYER blocks is taken as it is, and checked on `calibration`.
     """
+    if is_slayer(dnn):
+        chosen = (coding, input, steps, reset, dthir, finetune) != _UNCHOSEN
+        if chosen or mean is not None or std is not None:
+            raise OptionError("a SLAYER module is coded already, so it takes no options for that")
+        options = {"split": split, "limit": limit, "seed": seed, **file_options}
+        return convert_slayer(dnn, calibration, encoder, filters, **options)
     codings = candidates(coding, steps, reset, dthir, input)
     check_tolerance(tolerance)
     check_epochs(finetune)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from snnkit.encoding import Encoder, parse
 from snnkit.errors import OptionError
@@ -74,7 +73,7 @@ def attached(
 def _taking(network: Network, shape: tuple[int, ...]) -> Network:
     """Give a flat input this shape, if it is of that size."""
     first = network[network.input]
-    if first.shape == shape or first.shape != (np.prod(shape),):
+    if first.shape == shape or first.shape != (math.prod(shape),):
         return network
     populations = [replace(p, shape=shape) if p is first else p for p in network.populations]
     connections = [

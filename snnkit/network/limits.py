@@ -55,6 +55,9 @@ LIF_INPUT = Bounds.signed(16)
 STATE = Bounds.signed(24)
 """Neuron state, graded spikes, and the summed input of the neurons that send them."""
 DECAY = Bounds.unsigned(12)
+CURRENT_DECAY = Bounds(DECAY.low - 1, DECAY.high)
+VOLTAGE_DECAY = Bounds(DECAY.low, DECAY.high + 1)
+"""Each has one value beyond the chip's `DECAY`: netx emits it, and nothing in range equals it."""
 THRESHOLD = Bounds.unsigned(17)
 GRADED_THRESHOLD = Bounds.unsigned(23)
 BIAS_MANT = Bounds.signed(13)

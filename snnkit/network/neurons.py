@@ -63,8 +63,8 @@ class LIF(Neuron):
     def __post_init__(self) -> None:
         self._set(
             threshold=limits.THRESHOLD.scalar("LIF threshold", self.threshold),
-            du=limits.DECAY.scalar("LIF du", self.du),
-            dv=limits.DECAY.scalar("LIF dv", self.dv),
+            du=limits.CURRENT_DECAY.scalar("LIF du", self.du),
+            dv=limits.VOLTAGE_DECAY.scalar("LIF dv", self.dv),
             bias_mant=limits.BIAS_MANT.array("LIF bias_mant", self.bias_mant),
             bias_exp=limits.BIAS_EXP.array("LIF bias_exp", self.bias_exp),
         )

@@ -32,8 +32,8 @@ def pair(*connections, neuron=None):
     ("build", "low", "high"),
     [
         (LIF, 0, 131_071),
-        (lambda x: LIF(1, du=x), 0, 4095),
-        (lambda x: LIF(1, dv=x), 0, 4095),
+        (lambda x: LIF(1, du=x), -1, 4095),
+        (lambda x: LIF(1, dv=x), 0, 4096),
         (lambda x: LIF(1, bias_mant=[0, x]), -4096, 4095),
         (lambda x: LIF(1, bias_exp=x), 0, 7),
         (SoftResetIF, 1, 255 * 128),
@@ -61,7 +61,7 @@ def test_a_field_takes_its_whole_range_and_nothing_more(build, low, high):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: LIF(1, du=-1), "LIF du must be whole and from 0 to 4095, got -1"),
+        (lambda: LIF(1, du=-2), "LIF du must be whole and from -1 to 4095, got -2"),
         (lambda: LIF([1, 2]), "LIF threshold must be one number"),
         (lambda: SoftResetIF(257), "at most 255 times a power of two, got 257"),
         (lambda: Dense("a", "b", [[3, -2]]), "'a' -> 'b': weights of both signs must be even"),
