@@ -12,6 +12,12 @@ from snnkit.cli import options, output
 
 @click.command()
 @click.argument("path", metavar="MODEL|RECORDING|DATA", type=options.PATH)
+@click.option(
+    "--chip",
+    type=click.Choice(["loihi1", "loihi2"], case_sensitive=False),
+    help="The chip to map a model to.  [default: loihi2]",
+)
+@click.option("--data", type=options.PATH, help="Estimate a model's energy and latency on this.")
 @options.split("train")
 @options.limit
 @options.seed
@@ -19,7 +25,7 @@ from snnkit.cli import options, output
 @options.report
 @options.as_json
 def inspect(path: Path, report: Path | None, as_json: bool, **settings: Any) -> None:
-    """Show a model's layers, or the counts and rates of a recording or a data set."""
+    """Show a model's layers, cores and cost, or the counts and rates of a recording or data."""
     from snnkit.report.facts import tables
     from snnkit.report.inspection import inspect as look
 

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from snnkit.deploy.chips import chip_named
+from snnkit.deploy.neurobench import static_metrics
+from snnkit.errors import NetworkError
 from snnkit.model.model import Model
-from snnkit.network import Network, Population, limits
+from snnkit.network import Network, Population
 from snnkit.network.record import Record
 
-_CORE_NEURONS = 8192
-_CORE_BYTES = limits.MAX_FAN_IN
+if TYPE_CHECKING:
+    from snnkit.deploy.mapping import CoreMap
 
 
-def summarise(model: Model) -> dict[str, Any]:
-    """Describe a model, in values that JSON can hold."""
+def summarise(
+    model: Model, chip: str = "loihi2", mapping: CoreMap | str | None = None
+) -> dict[str, Any]:
+    """Describe a model, in values that JSON can hold. `mapping` is `try_mapping`'s, if at hand."""
     network = model.network
+    mapping = mapping or try_mapping(network, chip)
     return {
         "neurons": network.neurons,
         "synapses": network.synapses,
         "weight_bytes": network.weight_bytes,
-        "cores": fewest_cores(network),
-        "cores_method": "lower bound",
+        "cores": None if isinstance(mapping, str) else mapping.cores,
+        "cores_method": "mapping",
+        "chip": chip_named(chip).title,
+        "mapping": {"refused": mapping} if isinstance(mapping, str) else _mapping(mapping),
+        "neurobench": static_metrics(network),
         "steps": model.steps,
         "filters": list(map(str, model.filters)),
         "encoder": _settings(model.encoder),
@@ -35,13 +43,29 @@ def summarise(model: Model) -> dict[str, Any]:
     }
 
 
-def fewest_cores(network: Network) -> int:
-    """A lower bound on Loihi 2 cores: what the neurons need, or the weights at a byte each.
+def try_mapping(network: Network, chip: str = "loihi2") -> CoreMap | str:
+    """The mapping, or else the reason why the chip cannot hold the network."""
+    from snnkit.deploy.mapping import map_cores  # SciPy is slow to load
 
-    Weights of 0, neuron state, axons and copies of a shared kernel are taken to cost nothing.
-    """
-    weights = sum(int(np.count_nonzero(c.weights)) for c in network.connections)
-    return math.ceil(max(network.neurons / _CORE_NEURONS, weights / _CORE_BYTES))
+    try:
+        return map_cores(network, chip)
+    except NetworkError as error:
+        return str(error)
+
+
+def _mapping(mapping: CoreMap) -> dict[str, Any]:
+    from snnkit.deploy.mapping import RESOURCES
+
+    def row(name: str) -> dict[str, int]:
+        usage = mapping.usage(name)
+        totals = dict(zip(RESOURCES, usage.sum(axis=0).tolist(), strict=True))
+        return {"cores": int(usage.any(axis=1).sum()), **totals}
+
+    names = dict.fromkeys(layer.owner for layer in mapping.placed)
+    return {
+        "chips": -(-mapping.cores // mapping.chip.cores),
+        "populations": {name: row(name) for name in names},
+    }
 
 
 def _population(network: Network, population: Population) -> dict[str, Any]:

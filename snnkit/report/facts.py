@@ -53,7 +53,7 @@ def _model_tables(facts: Mapping[str, Any]) -> list[Table]:
         "neurons": facts["neurons"],
         "synapses": facts["synapses"],
         "weight bytes": facts["weight_bytes"],
-        "Loihi 2 cores": f"at least {facts['cores']} (a lower bound, not a mapping)",
+        f"{facts['chip']} cores": _cores(facts),
         "steps": facts["steps"],
         "filters": ", ".join(facts["filters"]) or "none",
         "encoder": _part(facts["encoder"]),
@@ -64,9 +64,48 @@ def _model_tables(facts: Mapping[str, Any]) -> list[Table]:
     found = (
         Table(layers, ("population", "neuron", "shape", "synapses", "from")),
         Table(list(rows.items())),
+        *_chip_tables(facts),
+        Table(_neurobench_rows(facts["neurobench"]), ("NeuroBench", "")),
         Table(provenance_rows(facts["provenance"]), ("provenance", "")),
     )
     return [table for table in found if table.rows]
+
+
+def _cores(facts: Mapping[str, Any]) -> str:
+    if facts["cores"] is None:
+        return f"does not fit: {facts['mapping']['refused']}"
+    chips = facts["mapping"]["chips"]
+    return f"{facts['cores']:,}{f' on {chips:,} chips' * (chips > 1)} (estimated)"
+
+
+def _chip_tables(facts: Mapping[str, Any]) -> list[Table]:
+    placed = [
+        (name, *row.values()) for name, row in facts["mapping"].get("populations", {}).items()
+    ]
+    header = (f"on {facts['chip']}", "cores", "neurons", "bytes", "axons in", "axons out")
+    if not (cost := facts.get("cost")):
+        return [Table(placed, header)]
+    keys = ("neuron_updates", "spikes", "messages", "synaptic_ops", "energy_uj")
+    rows = [*cost["populations"].items(), ("total", cost)]
+    totals = {
+        "energy": f"{cell(cost['energy_uj'])} uJ",
+        "latency": duration(cost["latency_us"]),
+        "period": f"{duration(cost['period_us'])}, for {cost['period']:,} steps",
+        "runs averaged": cost["runs"],
+    }
+    return [
+        Table(placed, header),
+        Table(
+            [(name, *(row[key] for key in keys)) for name, row in rows],
+            ("each inference", "updates", "spikes", "messages", "synaptic ops", "estimated uJ"),
+        ),
+        Table(list(totals.items()), ("estimated", "each inference")),
+    ]
+
+
+def _neurobench_rows(metrics: Mapping[str, Any]) -> list[tuple[str, object]]:
+    rows = [row for row in metrics.items() if not isinstance(row[1], Mapping)]
+    return rows + list(metrics.get("SynapticOperations", {}).items())
 
 
 def provenance_rows(provenance: Mapping[str, Any]) -> list[tuple[str, object]]:

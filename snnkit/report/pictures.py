@@ -68,13 +68,13 @@ def curves(
         axes.plot(x, y, label=name, marker="o" if np.size(x) < 3 else "")
     if len(lines) > 1:
         figure.legend(frameon=False, loc="outside right upper")
-    return _rendered(figure, caption)
+    return rendered(figure, caption)
 
 
 def histogram(values: ArrayLike, labels: tuple[str, str], caption: str = "") -> Picture:
     figure, axes = _axes(*labels)
     axes.hist(values, bins=40, color=_OFF)
-    return _rendered(figure, caption)
+    return rendered(figure, caption)
 
 
 def heat_map(values: NDArray[Any], label: str, caption: str = "") -> Picture:
@@ -83,7 +83,7 @@ def heat_map(values: NDArray[Any], label: str, caption: str = "") -> Picture:
     top = np.percentile(values[values > 0], 99.5) if values.any() else 1
     drawn = axes.imshow(values, cmap="magma", vmin=0, vmax=top)
     figure.colorbar(drawn, label=label, extend="max" if values.max() > top else "neither")
-    return _rendered(figure, caption)
+    return rendered(figure, caption)
 
 
 def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
@@ -93,10 +93,10 @@ def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def _rendered(figure: Figure, caption: str) -> Picture:
+def rendered(figure: Figure, caption: str, width: int = _PLOT_WIDTH) -> Picture:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=2 * _DPI, metadata={"Software": None})
-    return Picture(file.getvalue(), "image/png", _PLOT_WIDTH, caption)
+    return Picture(file.getvalue(), "image/png", width, caption)
 
 
 def _fitted(pixels: Pixels, width: int) -> Image.Image:

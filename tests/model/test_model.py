@@ -109,7 +109,7 @@ def test_memory_does_not_grow_with_the_samples():
 
 
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "cores"), [(1, 8192, 1), (1, 8193, 2), (800, 500, 3)]
+    ("inputs", "outputs", "cores"), [(1, 8192, 1), (1, 8193, 2), (800, 500, 5)]
 )
 def test_cores_are_bounded_by_neurons_and_by_memory(inputs, outputs, cores):
     network = Network(
