@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from numpy.typing import ArrayLike, NDArray
 
-from snnkit.deploy.simulator import LavaSimulator
+from snnkit.deploy.loihi import find_chip, warn_of_large_convs
+from snnkit.deploy.simulator import LavaBackend
 from snnkit.engine import Engine, Run
 from snnkit.errors import OptionError
 from snnkit.network import Network
@@ -43,9 +44,16 @@ class _EngineBackend:
         pass
 
 
+def _open_chip(network: Network, record: tuple[str, ...]) -> Backend:
+    chip = find_chip()
+    warn_of_large_convs(network)  # the rest of the check runs beside Lava, in the child process
+    return LavaBackend(network, record, chip)
+
+
 _OPENERS: dict[str, Callable[[Network, tuple[str, ...]], Backend]] = {
     "engine": _EngineBackend,
-    "lava": LavaSimulator,
+    "lava": LavaBackend,
+    "loihi2": _open_chip,
 }
 BACKENDS = tuple(_OPENERS)
 

@@ -15,12 +15,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from snnkit.deploy.loihi import Chip, Measurement
 from snnkit.deploy.plan import Plan
 from snnkit.errors import BackendError
 
 BLOCK_SPIKES = 1 << 21
 """How many neurons' steps cross to the child and back at a time."""
 GRACE_S = 2
+RELEASE_S = 60
+"""How long a board may take to stop."""
 
 # Not multiprocessing: its "spawn" runs the user's script again, and "fork" is unsafe after torch.
 _START = (
@@ -32,12 +35,16 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Runtime:
-    """Runs `plan` in chip steps, and records the populations in `names`. Must be closed."""
+    """Runs `plan` in chip steps, and records the populations in `names`. Must be closed.
 
-    def __init__(self, plan: Plan, names: Sequence[str]) -> None:
+    It runs on `chip`, or without one on the simulator.
+    """
+
+    def __init__(self, plan: Plan, names: Sequence[str], chip: Chip | None = None) -> None:
         if os.name != "posix":
             raise BackendError("the Lava back end needs Linux or macOS; on Windows, use WSL")
         self.plan, self.names, self.closed = plan, names, False
+        self._chip, self._holds_board = chip, False
         width = sum(plan.network[name].size for name in (plan.network.input, *names))
         self.block = max(1, BLOCK_SPIKES // width)
         """The most steps that `advance` takes."""
@@ -57,17 +64,30 @@ class Runtime:
                 start_new_session=True,
             )
             self._connection = Connection(ours.detach())
-        self._ask((plan, names, self.block))
+        self._ask((plan, names, self.block, chip))
 
     def advance(self, frames: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Run one chip step for each of `frames`, and give what each population sent in them."""
-        return dict(zip(self.names, self._ask(frames), strict=True))
+        self._holds_board = False  # one that is stuck within a run cannot be asked to stop
+        spikes = self._ask(frames)
+        self._holds_board = bool(self._chip)
+        return dict(zip(self.names, spikes, strict=True))
+
+    def read_probes(self) -> Measurement:
+        """Stop the chip, and give what its probes have measured."""
+        self._holds_board = False
+        measurement: Measurement = self._ask(None)
+        return measurement
 
     def close(self) -> None:
         if self.closed:
             return
         self.closed = True
         try:
+            if self._holds_board:
+                with suppress(OSError):
+                    self._connection.send(None)
+                    self._connection.poll(RELEASE_S)
             self._signal(signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
                 self._child.wait(GRACE_S)

@@ -1,15 +1,17 @@
-"""The "lava" back end: lays samples and streams out in chip steps, and aligns what comes back."""
+"""The Lava back ends: they lay samples and streams out in chip steps, and align the results."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from snnkit.deploy.loihi import Chip, Measurement, find_chip
 from snnkit.deploy.plan import Plan, spike_dtype
 from snnkit.deploy.runtime import Runtime
 from snnkit.engine import Run
@@ -22,11 +24,11 @@ MAX_STREAMS = 8
 Spikes = dict[str, NDArray[Any]]
 
 
-class LavaSimulator:
-    """Runs `network` on Lava's CPU simulator. `run` compiles again only for a longer period."""
+class LavaBackend:
+    """Runs `network` on `chip`, or on the CPU. `run` compiles again only for a longer period."""
 
-    def __init__(self, network: Network, record: tuple[str, ...]) -> None:
-        self._network, self._record = network, record
+    def __init__(self, network: Network, record: tuple[str, ...], chip: Chip | None = None) -> None:
+        self._network, self._record, self._chip = network, record, chip
         self._names = [n for n in dict.fromkeys((network.output, *record)) if n != network.input]
         self._runtime: Runtime | None = None
         self._streams = ExitStack()
@@ -46,13 +48,15 @@ class LavaSimulator:
 
     def stream(self, chunks: Iterable[ArrayLike]) -> Iterator[Run]:
         plan = Plan(self._network)
+        if self._chip and self._runtime:  # which holds the board
+            self._runtime.close()
         waiting: deque[NDArray[Any]] = deque()
         with ExitStack() as stack:
             self._streams.push(stack)
             stream = None
             for chunk in chunks:
                 inputs = self._network.check_input(chunk)
-                stream = stream or _Stream(plan, self._names, len(inputs), stack)
+                stream = stream or _Stream(plan, self._names, len(inputs), stack, self._chip)
                 stream.feed(inputs)
                 waiting.append(inputs.copy())  # the caller may fill its array again
                 while waiting and waiting[0].shape[1] <= stream.ready:
@@ -74,12 +78,31 @@ class LavaSimulator:
             if _period(plan) <= _period(self._runtime.plan):
                 return self._runtime
             self._runtime.close()
-        self._runtime = Runtime(plan, self._names)
+        self._runtime = Runtime(plan, self._names, self._chip)
         return self._runtime
 
     def _result(self, inputs: NDArray[Any], results: Spikes) -> Run:
         spikes = {n: results[n] if n in results else inputs.copy() for n in self._record}
         return Run(results[self._network.output], spikes)
+
+
+def measure(network: Network, spikes: ArrayLike) -> Measurement:
+    """Run `spikes[batch, steps, *input_shape]` on Loihi 2, with probes for time and power."""
+    chip, inputs, names = find_chip(), network.check_input(spikes), [network.output]
+    if not inputs.size:
+        raise DataError("there is no input to measure a run on")
+    batch, steps = inputs.shape[:2]
+    plan = Plan(network, steps)
+    probed = replace(chip, probed_steps=_chip_steps(plan, names, batch, steps))
+    with closing(Runtime(plan, names, probed)) as runtime:
+        _run_samples(runtime, inputs, {name: _blank(network, name, batch, steps) for name in names})
+        return runtime.read_probes()
+
+
+def _chip_steps(plan: Plan, names: Iterable[str], batch: int, steps: int) -> int:
+    """The steps to the end of the period in which the last sample has come out of `names`."""
+    last = steps - 1 + max(plan.levels[name] for name in names)
+    return (batch + last // _period(plan)) * _period(plan)
 
 
 def _run_samples(runtime: Runtime, inputs: NDArray[Any], results: Spikes) -> None:
@@ -92,8 +115,7 @@ def _run_samples(runtime: Runtime, inputs: NDArray[Any], results: Spikes) -> Non
         used = (sample >= 0) & (sample < batch) & (step < steps)
         return used, (sample[used], step[used])
 
-    last = steps - 1 + max(levels[name] for name in results)
-    end = (batch + last // period) * period
+    end = _chip_steps(runtime.plan, results, batch, steps)
     for start in range(0, end, runtime.block):
         times = np.arange(start, min(start + runtime.block, end))
         frames = np.zeros((len(times), *inputs.shape[2:]), inputs.dtype)
@@ -107,11 +129,17 @@ def _run_samples(runtime: Runtime, inputs: NDArray[Any], results: Spikes) -> Non
 class _Stream:
     """A runtime for each row of a batch, and the spikes that they have given but nobody taken."""
 
-    def __init__(self, plan: Plan, names: list[str], batch: int, stack: ExitStack) -> None:
+    def __init__(
+        self, plan: Plan, names: list[str], batch: int, stack: ExitStack, chip: Chip | None
+    ) -> None:
+        if chip and batch > 1:
+            raise DataError(f"a Loihi 2 board runs one stream at once, got {batch}")
         if batch > MAX_STREAMS:
             raise DataError(f"Lava runs at most {MAX_STREAMS} streams at once, got {batch}")
         self._plan = plan
-        self._runtimes = [stack.enter_context(closing(Runtime(plan, names))) for _ in range(batch)]
+        self._runtimes = [
+            stack.enter_context(closing(Runtime(plan, names, chip))) for _ in range(batch)
+        ]
         self._held = {name: _blank(plan.network, name, batch, 0) for name in names}
         self._depth = max(plan.levels[name] for name in names)
         self._fed = self._taken = 0

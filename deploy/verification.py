@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from snnkit.deploy.backends import open_backend
+from snnkit.deploy.loihi import Measurement
+from snnkit.deploy.simulator import measure
+from snnkit.errors import BackendError, SnnkitWarning
 from snnkit.network import Network
 
 STEP_BUDGET = 1 << 24
@@ -42,6 +46,8 @@ class Verification:
     """How often a neuron sent something else in a step than it did on the engine."""
     first: Mismatch | None
     """The earliest mismatch, which is the cause of any that follow in its sample."""
+    measured: Measurement | None = None
+    """On a chip: what its probes read in a run of their own, on the last samples."""
 
 
 def verify(network: Network, batches: Iterable[ArrayLike], backend: str = "lava") -> Verification:
@@ -69,4 +75,14 @@ def verify(network: Network, batches: Iterable[ArrayLike], backend: str = "lava"
                         found.append(Mismatch(samples + at[0], at[1], name, at[2:], *values))
                 first = first or min(found, key=lambda m: (m.sample, m.step), default=None)
                 samples += len(part)
-    return Verification(samples, spikes, mismatches, first)
+    measured = _probe(network, part) if backend == "loihi2" and samples else None
+    return Verification(samples, spikes, mismatches, first, measured)
+
+
+def _probe(network: Network, spikes: ArrayLike) -> Measurement | None:
+    """A board without working probes must not cost the comparison its result."""
+    try:
+        return measure(network, spikes)
+    except BackendError as error:
+        warnings.warn(f"time and power were not measured: {error}", SnnkitWarning, stacklevel=3)
+        return None

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import math
 import mmap
+import multiprocessing
 import os
 import resource
 import signal
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -22,7 +24,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from snnkit.deploy.compat import load_lava
-from snnkit.deploy.plan import spike_dtype
+from snnkit.deploy.plan import Plan, spike_dtype
 from snnkit.errors import SnnkitError
 
 CAUSE = "snnkit worker: "
@@ -46,12 +48,9 @@ def main(descriptor: int, parent: int) -> NoReturn:
 
 def _serve(connection: Connection, parent: int) -> NoReturn:
     load_lava()
-    from lava.magma.core.run_conditions import RunSteps
-
-    from snnkit.deploy.processes import NetworkProcess, run_config
     from snnkit.deploy.processes.host import Exchange
 
-    plan, names, rows = connection.recv()
+    plan, names, rows, chip = connection.recv()
     _contain_lava(connection)
     threading.Thread(target=_watch, args=(parent,), daemon=True).start()
 
@@ -61,19 +60,43 @@ def _serve(connection: Connection, parent: int) -> NoReturn:
         for name in (network.input, *names)
     )
     row = _shared((1,), np.intp)
-    process, exchange = NetworkProcess(network, plan.steps, names), Exchange(inputs, outputs, row)
+    exchange = Exchange(inputs, outputs, row)
+    if chip:
+        from snnkit.deploy.processes.chip import ChipRun
+
+        board = ChipRun(chip, plan, names, exchange)
+    advance = board.advance if chip else _simulated(plan, names, exchange)
+    connection.send(None)
+
+    while (frames := connection.recv()) is not None:
+        steps, row[0] = len(frames), 0
+        inputs[:steps] = _reversed(frames)
+        advance(steps)
+        sent = [_reversed(spikes[:steps]) for spikes in outputs]
+        connection.send(list(map(_signed, sent)) if chip else sent)
+    connection.send(board.stop())
+    _end()
+
+
+def _simulated(plan: Plan, names: Sequence[str], exchange: Any) -> Callable[[int], Any]:
+    """Compile `plan` for the CPU, and give the function that runs it for a number of steps."""
+    from lava.magma.core.run_conditions import RunSteps
+
+    from snnkit.deploy.processes import NetworkProcess, run_config
+
+    infrastructure = import_module("lava.magma.runtime.message_infrastructure.multiprocessing")
+    vars(infrastructure)["SharedMemoryManager"] = _UnnamedMemory
+    process = NetworkProcess(plan.network, plan.steps, names)
     exchange.s_out.connect(process.s_in)
     for name, port in zip(names, exchange.taps, strict=True):
         process.taps[name].connect(port)
     exchange.create_runtime(run_config(), compile_config={"pypy_channel_size": CHANNEL_DEPTH})
-    connection.send(None)
+    return lambda steps: exchange.run(RunSteps(steps))
 
-    while True:
-        frames = connection.recv()
-        steps, row[0] = len(frames), 0
-        inputs[:steps] = _reversed(frames)
-        exchange.run(RunSteps(steps))
-        connection.send([_reversed(spikes[:steps]) for spikes in outputs])
+
+def _signed(spikes: NDArray[Any]) -> NDArray[Any]:
+    """The chip sends a graded spike's 24 bits without extending their sign."""
+    return spikes << 8 >> 8 if spikes.dtype == np.int32 else spikes
 
 
 def _reversed(frames: NDArray[Any]) -> NDArray[Any]:
@@ -114,8 +137,6 @@ def _contain_lava(connection: Connection) -> None:
     runtime["target_fn"] = contained
     # Starting an actor would reap any that has already died, before `_watch` could see it.
     vars(import_module("multiprocessing.process"))["_cleanup"] = lambda: None
-    infrastructure = import_module("lava.magma.runtime.message_infrastructure.multiprocessing")
-    vars(infrastructure)["SharedMemoryManager"] = _UnnamedMemory
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     # Lava takes some twenty descriptors a layer. macOS refuses a limit of infinity.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -131,9 +152,10 @@ def _end_with(parent: int) -> NoReturn:
 
 def _watch(parent: int) -> NoReturn:
     while os.getppid() == parent:
-        with suppress(ChildProcessError):
-            if status := os.waitpid(-1, os.WNOHANG)[1]:
-                _end(f"one of its processes {describe_exit(os.waitstatus_to_exitcode(status))}")
+        # Only the actors: Intel's extension runs commands, and waits for them itself.
+        for actor in multiprocessing.active_children():
+            if code := actor.exitcode:
+                _end(f"one of its processes {describe_exit(code)}")
         time.sleep(POLL_S)
     _end()
 

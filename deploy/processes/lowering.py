@@ -82,9 +82,12 @@ class Circuit:
             if self.plan.pipelined:
                 self._clear(reset.a_buff, level)
         if isinstance(neuron, Graded | SoftResetIF) and has_synaptic_bias(neuron):
-            weights = _bias_weights(_per_neuron(neuron.bias, population.shape).ravel())
-            bias = sparse.Sparse(weights=weights, num_message_bits=GRADED_BITS)
-            self._join(self._constant(level - 1).s_out, bias, process)
+            self._add_bias(_per_neuron(neuron.bias, population.shape).ravel(), process, level - 1)
+
+    def _add_bias(self, bias: NDArray[Any], neurons: Any, step: int) -> None:
+        """Add `bias` to the input of `neurons`, from a source that has started by `step`."""
+        synapses = sparse.Sparse(weights=_bias_weights(bias), num_message_bits=GRADED_BITS)
+        self._join(self._constant(step).s_out, synapses, neurons)
 
     def _neuron_process(self, population: Population, level: int) -> Any:
         n, shape = population.neuron, population.shape[::-1]
@@ -151,11 +154,13 @@ class Circuit:
 
     def _join(self, port: Any, synapses: Any, neurons: Any) -> None:
         self.processes.append(synapses)
-        for source, target in ((port, synapses.s_in), (synapses.a_out, neurons.a_in)):
-            fitted = source if source.shape == target.shape else source.reshape(target.shape)
-            fitted.connect(target)
+        self._feed(port, synapses)
+        connect(synapses.a_out, neurons.a_in)
         if not self.plan.pipelined:
             self._clear(synapses.a_buf if isinstance(synapses, conv.Conv) else synapses.a_buff, 0)
+
+    def _feed(self, port: Any, synapses: Any) -> None:
+        connect(port, synapses.s_in)
 
     def _clear(self, var: Any, level: int) -> None:
         """Zero `var` for each sample: as it reaches `level` if pipelined, or else as it enters."""
@@ -171,6 +176,11 @@ class Circuit:
             self.writes.append(Write(step, var, var.init))
             self._clear(var, 0)
             var.init = 0
+
+
+def connect(source: Any, target: Any) -> None:
+    """Join two ports of one size, whatever their shapes."""
+    (source if source.shape == target.shape else source.reshape(target.shape)).connect(target)
 
 
 def _synapse_process(c: Connection, source: Shape, target: Shape, padding: int, bits: int) -> Any:

@@ -41,13 +41,30 @@ class SensorSize(click.ParamType):  # type: ignore[type-arg]
 
 model = click.argument("model", type=PATH)
 output = click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
-backend = click.option(
-    "--backend",
-    type=click.Choice(["engine", "lava", "loihi2"]),
-    default="engine",
-    show_default=True,
-    help="Where the network runs.",
-)
+
+
+def _usable(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
+    """Say before any work that a chip cannot be had."""
+    if name == "loihi2":
+        from snnkit.deploy.loihi import find_chip
+
+        find_chip()
+    return name
+
+
+def backend_of(*names: str) -> Callable[[Command], Command]:
+    """`--backend`, with the first of `names` as its default."""
+    return click.option(
+        "--backend",
+        type=click.Choice(names),
+        default=names[0],
+        show_default=True,
+        callback=_usable,
+        help="Where the network runs.",
+    )
+
+
+backend = backend_of("engine", "lava", "loihi2")
 limit = click.option(
     "--limit", type=click.IntRange(min=1), metavar="N", help="Use a stratified sample of N."
 )

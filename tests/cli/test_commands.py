@@ -51,7 +51,7 @@ def test_every_backend_is_offered():
     assert f"[{'|'.join(backends.BACKENDS)}]" in run("evaluate --help").stdout
 
 
-@pytest.mark.parametrize("backend", backends.BACKENDS)
+@pytest.mark.parametrize("backend", ["engine", "lava"])
 def test_evaluate_prints_one_json_object(backend):
     result = run(f"evaluate net.h5 data.npz --json --backend {backend}")
     expected = {"samples": 4, "backend": backend, "accuracy": 0.75}

@@ -10,7 +10,7 @@ from lava_agreement import coverage, differences, random_case
 from random_networks import random_input, random_network
 
 from snnkit.deploy import backends, runtime, simulator
-from snnkit.deploy.backends import BACKENDS, open_backend, simulate
+from snnkit.deploy.backends import open_backend, simulate
 from snnkit.deploy.verification import Mismatch, verify
 from snnkit.engine import Engine
 from snnkit.errors import DataError, NetworkError, OptionError
@@ -145,7 +145,7 @@ def test_unreached_populations_and_empty_connections_run():
     assert differences(network, np.ones((2, 5, 2), int), [2]) == []
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ["engine", "lava"])
 def test_a_stream_gives_each_chunk_its_own_steps(small, backend):
     spikes = random_input(small, 0, batch=2, steps=12)
     chunks = np.split(spikes, [1, 1, 2, 9, 11], axis=1)
@@ -156,7 +156,7 @@ def test_a_stream_gives_each_chunk_its_own_steps(small, backend):
     np.testing.assert_array_equal(np.concatenate(outputs, axis=1), simulate(small, spikes))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ["engine", "lava"])
 def test_empty_input_gives_empty_output(small, backend):
     with open_backend(small, backend) as opened:
         assert opened.run(np.zeros((0, 5, 4))).output.shape == (0, 5, 3)
