@@ -1,6 +1,7 @@
 """Every built-in spiking recipe learns, and runs alike in training, on the engine and on Lava."""
 
 import json
+import warnings
 from dataclasses import replace
 from functools import cache
 
@@ -13,6 +14,7 @@ import snnkit
 from snnkit.cli import main
 from snnkit.datasets.dataset import each
 from snnkit.datasets.simulator import simulated, write_simulated
+from snnkit.deploy import loihi
 from snnkit.engine import Engine
 from snnkit.events import Recording, make_events
 from snnkit.recipes import spiking
@@ -65,6 +67,10 @@ def test_a_recipe_learns_and_runs_alike_everywhere(name, monkeypatch):
     model = snnkit.train(name, data, epochs=16, set=settings)
     losses = [epoch["loss"] for epoch in model.provenance["history"]]
     assert np.mean(losses[-3:]) < 0.7 * losses[0], losses
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Loihi 2 is reported to hang")
+        loihi.check(model.network, model.encoder.steps)
 
     samples = model.open(data).limit(1)
     spikes, _ = next(model.encode(samples, 1))
