@@ -21,7 +21,7 @@ from snnkit.deploy.processes import run_config
 ON_CHIP = {
     *("LIF", "LIFReset", "GradedVec", "GradedReluVec", "Sigma", "Delta", "SigmaDelta"),
     *("Dense", "Sparse", "DelaySparse", "Conv"),
-} - {os.getenv("STAND_IN_LACKS")}
+}
 ANSWERS = {
     "sinfo": ["PARTITION AVAIL TIMELIMIT NODES STATE NODELIST", "kp up 1:00 1 idle board-1"],
     "sinfo -N": ["NODELIST NODES PARTITION STATE", "board-1 1 kp idle"],
@@ -50,7 +50,8 @@ def kind(process):
 
 
 def find_models(proc):
-    return [*find(proc), NeuronCoreModel] if kind(proc) in ON_CHIP else find(proc)
+    offered = ON_CHIP - {os.getenv("STAND_IN_LACKS")}
+    return [*find(proc), NeuronCoreModel] if kind(proc) in offered else find(proc)
 
 
 def select_model(process, models, config):
