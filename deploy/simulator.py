@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from snnkit.deploy.loihi import Chip, Measurement, find_chip
 from snnkit.deploy.plan import Plan, spike_dtype
 from snnkit.deploy.runtime import Runtime
+from snnkit.deploy.tiling import copies_for, tiled
 from snnkit.engine import Run
 from snnkit.errors import DataError
 from snnkit.network import Network
@@ -32,9 +33,32 @@ class LavaBackend:
         self._names = [n for n in dict.fromkeys((network.output, *record)) if n != network.input]
         self._runtime: Runtime | None = None
         self._streams = ExitStack()
+        self._tiles: tuple[int, LavaBackend] | None = None
 
     def run(self, spikes: ArrayLike) -> Run:
         inputs = self._network.check_input(spikes)
+        undecided = not (self._tiles or self._chip or self._runtime)
+        if undecided and (copies := copies_for(self._network, len(inputs))) > 1:
+            self._tiles = copies, LavaBackend(tiled(self._network, copies), self._record)
+        return self._run_tiled(inputs, *self._tiles) if self._tiles else self._run_whole(inputs)
+
+    def _run_tiled(self, inputs: NDArray[Any], copies: int, tiles: LavaBackend) -> Run:
+        batch, steps, first, *rest = inputs.shape
+        rounds = -(-batch // copies)
+        padded = np.zeros((rounds * copies, *inputs.shape[1:]), inputs.dtype)
+        padded[:batch] = inputs
+        together = padded.reshape(rounds, copies, *inputs.shape[1:]).swapaxes(1, 2)
+        run = tiles._run_whole(together.reshape(rounds, steps, copies * first, *rest))
+
+        def apart(spikes: NDArray[Any], name: str) -> NDArray[Any]:
+            shape = self._network[name].shape
+            by_copy = spikes.reshape(rounds, steps, copies, *shape).swapaxes(1, 2)
+            return by_copy.reshape(rounds * copies, steps, *shape)[:batch]
+
+        recorded = {name: apart(spikes, name) for name, spikes in run.spikes.items()}
+        return Run(apart(run.output, self._network.output), recorded)
+
+    def _run_whole(self, inputs: NDArray[Any]) -> Run:
         batch, steps = inputs.shape[:2]
         results = {name: _blank(self._network, name, batch, steps) for name in self._names}
         if inputs.size:
@@ -69,6 +93,8 @@ class LavaBackend:
 
     def close(self) -> None:
         with self._streams:
+            if self._tiles:
+                self._streams.callback(self._tiles[1].close)
             if self._runtime:
                 self._runtime.close()
 

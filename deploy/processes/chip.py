@@ -61,6 +61,8 @@ FIELDS: dict[type, dict[str, limits.Bounds]] = {
 class ChipCircuit(Circuit):
     """A `Circuit` of processes that run on neuron cores. `entries` take the input's spikes."""
 
+    binary_sparse_bits = 0
+
     def __init__(self, plan: Plan) -> None:
         self.entries: list[Any] = []
         self._input = OutPort(plan.network.input_shape[::-1])

@@ -32,6 +32,7 @@ from snnkit.network import (
     Sigma,
     SigmaDelta,
     SoftResetIF,
+    Sparse,
     limits,
 )
 from snnkit.network.connections import Shape
@@ -47,6 +48,9 @@ class Circuit:
     `writes` is what is left to the host: starting biases at their level, and clearing between
     samples the state that no stock process clears by itself.
     """
+
+    binary_sparse_bits = 8
+    """The simulator's `Sparse` is several times faster if it takes binary spikes for graded."""
 
     def __init__(self, plan: Plan, s_in: Any) -> None:
         self.plan = plan
@@ -138,6 +142,8 @@ class Circuit:
         for steps in relays:
             port = self._relay(port, steps, bits)
         padding = self.plan.padding(connection) - sum(relays)
+        if isinstance(connection, Sparse):
+            bits = bits or self.binary_sparse_bits
         process = _synapse_process(connection, source, target, padding, bits)
         self._join(port, process, self.neurons[connection.target])
 
