@@ -241,6 +241,7 @@ class _Survey:
         if x >= width or y >= height:
             raise DataError(
                 f"events reach x = {x}, y = {y}, outside a sensor of {width} x {height}"
+                + ("" if self._contents.size else "; give its size with --size WxH")
             )
         if self._contents.from_camera and step_back > MAX_STEP_BACK_US:
             raise DataError(f"its times step back by {step_back} us: a clock reset, or damage")

@@ -73,6 +73,8 @@ def _open(path: PathLike) -> Any:
     try:
         # Shapes are checked as they are followed: NIR's own check refuses published files.
         return nir.read(path, type_check=False)
+    except FileNotFoundError:
+        raise ModelFileError("No such file or directory") from None
     except (OSError, KeyError, ValueError, TypeError, AttributeError, AssertionError) as error:
         raise ModelFileError(f"it is not a readable NIR graph ({error})") from None
 

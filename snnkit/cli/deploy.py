@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,13 +51,19 @@ def deploy(
     events on stdin: text, DAT, EVT2 or EVT3.
     """
     import snnkit
+    from snnkit.errors import OptionError
     from snnkit.files import check_writable
     from snnkit.model.streaming import Throughput, decisions
     from snnkit.report import masks as writing
 
     loaded, tally = snnkit.load(model), Throughput()
     stop: BaseException | None = None
+    if masks and overlay and overlay.resolve().is_relative_to(masks.resolve()):
+        raise OptionError(f"the overlay cannot lie in {masks}, which holds the masks alone")
     with ExitStack() as stack:
+        # A service or `timeout` ends a live stream by SIGTERM, which must keep its outputs too.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, previous)
         writers = [stack.enter_context(writing.mask_files(loaded, masks))] if masks else []
         if overlay:
             check_writable(overlay, model, *inputs)

@@ -15,7 +15,8 @@ from snnkit.cli import options, output
 @options.model
 @options.output
 @click.option("--encoder", metavar="SPEC", help="Such as bins:size=34x34,steps=300.")
-@click.option("--readout", type=click.Choice(["sum", "last", "vote"]), help="How to decide.")
+@click.option("--input", metavar="SPEC", help="A spike code for images, such as poisson:steps=30.")
+@click.option("--readout", metavar="SPEC", help="sum, last, vote, or mask:threshold=RATE.")
 @click.option("--classes", metavar="NAMES", help="The classes' names, with commas between.")
 @options.as_json
 def export(model: Path, classes: str | None, as_json: bool, **settings: Any) -> None:

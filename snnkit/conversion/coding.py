@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from numbers import Integral
 
-from snnkit.encoding import Encoder, FirstSpikeImage, GradedImage, IntervalImage, PoissonImage
+from snnkit.encoding import (
+    SPIKE_CODES,
+    Encoder,
+    GradedImage,
+)
 from snnkit.errors import OptionError
 
 INPUTS: dict[str, type[Encoder]] = {
     "graded": GradedImage,
-    "poisson": PoissonImage,
-    "isi": IntervalImage,
-    "first-spike": FirstSpikeImage,
+    **SPIKE_CODES,
 }
 """The ways to send the input."""
 MAX_STEPS = 1024

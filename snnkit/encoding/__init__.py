@@ -25,11 +25,18 @@ ENCODERS: tuple[type[Encoder], ...] = (
 """The encoders that a model file can hold."""
 FRAMERS: tuple[type[Framer], ...] = (BinFrames, EventFrames, LaneFrames)
 """The framers that it can hold."""
+SPIKE_CODES: dict[str, type[Encoder]] = {
+    "poisson": PoissonImage,
+    "isi": IntervalImage,
+    "first-spike": FirstSpikeImage,
+}
+"""The codes of images as binary spikes, by their names in a SPEC."""
 
 __all__ = [
     "ENCODERS",
     "FRAMERS",
     "PRESETS",
+    "SPIKE_CODES",
     "BinFrames",
     "CountedBins",
     "Encoder",

@@ -54,6 +54,13 @@ def check_made_by(data: Any, framer: Framer) -> None:
             raise OptionError(f"the frames in {data} were made by another encoder, {spec}")
 
 
+def what_it_takes(stage: Encoder | Framer) -> str:
+    """For a model that has no sensor."""
+    if isinstance(stage, RawSpikes):
+        return "the model takes ready spikes (`snnkit export --encoder` gives it an encoder)"
+    return "the model takes images"
+
+
 def admitted(data: Dataset, stage: Encoder | Framer, filters: Sequence[Filter]) -> Dataset:
     """`data`, whose samples are checked against `stage` and filtered when they are read."""
 
@@ -65,7 +72,7 @@ def admitted(data: Dataset, stage: Encoder | Framer, filters: Sequence[Filter]) 
             unshaped = (framed and not sensor) or isinstance(stage, RawSpikes)
             return samples if unshaped else _fitted(samples, stage)
         if not sensor:
-            raise DataError("the model takes images, but these are recordings of events")
+            raise DataError(f"{what_it_takes(stage)}, but these are recordings of events")
         return [apply(filters, as_recording(sample, sensor)) for sample in samples]
 
     return data.mapped(admit)

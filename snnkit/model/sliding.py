@@ -107,7 +107,7 @@ class Slider:
     def _recording(self, given: Input) -> Iterator[Window]:
         name, stage = str(given) if isinstance(given, Path) else "-", stage_of(self.model)
         if not isinstance(stage, TimeBins | EventFrames | LaneFrames):
-            raise DataError(f"the model takes images, but {name} is none")
+            raise DataError(f"{intake.what_it_takes(stage)}, but {name} is none")
         seen = [0]
 
         def counted(chunks: Iterable[Recording]) -> Iterator[Recording]:

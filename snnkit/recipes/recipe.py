@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from snnkit import specs
-from snnkit.encoding import Encoder, FirstSpikeImage, GradedImage, IntervalImage, PoissonImage
+from snnkit.encoding import (
+    SPIKE_CODES,
+    GradedImage,
+)
 from snnkit.errors import OptionError
 from snnkit.filters import chain
 from snnkit.recipes.layers import LAYERS, Dropout, Layer, NeuronKind
@@ -15,12 +18,6 @@ from snnkit.training.augmentation import Augmentation
 from snnkit.training.loop import Optimisation
 from snnkit.training.losses import LOSSES, Loss
 from snnkit.training.rules import RULES, Rule
-
-SPIKE_CODES: dict[str, type[Encoder]] = {
-    "poisson": PoissonImage,
-    "isi": IntervalImage,
-    "first-spike": FirstSpikeImage,
-}
 
 
 @dataclass(frozen=True)

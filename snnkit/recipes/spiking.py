@@ -11,14 +11,14 @@ import numpy as np
 import torch
 
 from snnkit import specs
-from snnkit.encoding import Encoder, Framed, GradedImage, LaneFrames
+from snnkit.encoding import SPIKE_CODES, Encoder, Framed, GradedImage, LaneFrames
 from snnkit.errors import DataError, OptionError
 from snnkit.model import Model, evaluate
 from snnkit.model.readouts import PixelMask, Readout, Sum, Vote
 from snnkit.network import LIF, Input, Population
 from snnkit.recipes.building import Blueprint, build
 from snnkit.recipes.lessons import Feed, Lesson
-from snnkit.recipes.recipe import SPIKE_CODES, Recipe
+from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Samples
 from snnkit.training import Slayer, Trainable
 from snnkit.training.lava_dl import SlayerBlocks

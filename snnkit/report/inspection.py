@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,8 @@ def _inspect_model(
     else:
         from snnkit.deploy.cost import estimate
 
-        facts["cost"] = estimate(mapping, inputs(samples), model.steps)
+        first = next(batches := inputs(samples))  # ready spikes bring their own number of steps
+        facts["cost"] = estimate(mapping, chain([first], batches), first.shape[1])
         facts["neurobench"] |= facts["cost"].pop("neurobench")
         note = "Energy and latency are estimates from Loihi 1's costs, without idle power or I/O."
         if chip == "loihi2":
