@@ -51,7 +51,7 @@ def written_out(network, kind):
     connections = []
     for c in network.connections:
         source, target = network.shapes(c)
-        sources, targets, weights, _ = c.synapses(source, target)
+        sources, targets, weights, *_ = c.synapses(source, target)
         make = partial(kind, c.source, c.target, weight_exp=c.weight_exp)
         if kind is Sparse:
             connections.append(make(weights, sources=sources, targets=targets))
@@ -76,6 +76,7 @@ def time_stock(network, spikes, binary_bits, host):
     plan = Plan(network, steps)
     assert plan.period == steps, "Lava would be charged for blank steps"
     feed = source.RingBuffer(data=spikes.reshape(-1, *network.input_shape).T.astype(np.int32))
+    Circuit.binary_sparse_bits = binary_bits
     circuit = Circuit(plan, feed.s_out)
     for process in circuit.processes:
         if hasattr(process, "num_message_bits"):
