@@ -112,7 +112,10 @@ class Neurons(nn.Module):
 
     def _rounded_decays(self) -> Tensor:
         real = self.decays * UNITY
-        return straight_through(real, real.detach().round().clamp(0, limits.DECAY.high))
+        # An imported network's decays may lie one beyond the chip's range, and stay as they are.
+        low, high = min(0, self._constants.du), max(limits.DECAY.high, self._constants.dv)
+        bounds = torch.tensor([[low, 0], [limits.DECAY.high, high]], device=real.device)
+        return straight_through(real, real.detach().round().clamp(bounds[0], bounds[1]))
 
     def _rounded_bias(self, offset: Tensor | None) -> Tensor:
         neuron, real = self.population.neuron, self.bias * self._per_unit

@@ -151,7 +151,8 @@ class Trainable(nn.Module):
         for synapses in self.synapses:
             synapses.clamp_(weights=synapses.target.name not in self._normalised)
         for neurons in self.neurons:
-            neurons.decays.clamp_(0, 1)
+            if neurons.decays.requires_grad:
+                neurons.decays.clamp_(0, 1)
 
     def _by_name(self, setting: Any, default: Any) -> Mapping[str, Any]:
         names = (population.name for population in self._order)

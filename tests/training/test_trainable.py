@@ -5,7 +5,7 @@ from random_networks import random_input, random_network
 
 from snnkit.engine import Engine
 from snnkit.errors import DataError, OptionError
-from snnkit.network import LIF, Graded, SoftResetIF
+from snnkit.network import LIF, Dense, Graded, Input, Network, Population, SoftResetIF
 from snnkit.training import Trainable
 
 
@@ -47,6 +47,15 @@ def test_it_still_does_while_it_learns(normalised):
         changed += trained.connections != network.connections
         assert_equals_engine(trainable.train(not normalised), trained, spikes, seed)
     assert changed > 50
+
+
+def test_decays_one_beyond_the_chips_range_are_kept():
+    ends = [Population("in", 3, Input()), Population("out", 2, LIF(900, du=-1, dv=4096))]
+    network = Network(ends, [Dense("in", "out", np.full((2, 3), 100))])
+    trainable = Trainable(network)
+    trainable.clamp_()
+    assert trainable.to_network() == network
+    assert_equals_engine(trainable, network, np.ones((1, 9, 3), np.uint8))
 
 
 def test_input_of_the_wrong_shape_is_refused():
