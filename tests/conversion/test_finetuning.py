@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 import torch
 from click.testing import CliRunner
-from sklearn.datasets import load_digits
+from digits import UNSEEN, X, trained
 from torch import nn
 
 import snnkit
@@ -15,11 +15,6 @@ from snnkit.cli import main
 from snnkit.conversion import convert, finetuning, pipeline, trials
 from snnkit.errors import DataError, OptionError
 from snnkit.training import Trainable
-
-DIGITS = load_digits()
-ORDER = np.random.default_rng(0).permutation(len(DIGITS.target))
-IMAGES, LABELS = (DIGITS.images[ORDER, None] / 16).astype(np.float32), DIGITS.target[ORDER]
-X, Y, UNSEEN = IMAGES[:1200], LABELS[:1200], IMAGES[1200:]
 
 
 @pytest.fixture(scope="module")
@@ -29,13 +24,7 @@ def net():
         *(nn.Conv2d(1, 6, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
         *(nn.Linear(54, 24), nn.ReLU(), nn.Linear(24, 10)),
     )
-    optimiser = torch.optim.Adam(net.parameters(), 0.01)
-    for chosen in np.random.default_rng(0).integers(len(X), size=(200, 64)):
-        optimiser.zero_grad()
-        x, y = torch.from_numpy(X[chosen]), torch.from_numpy(Y[chosen])
-        nn.functional.cross_entropy(net(x), y).backward()
-        optimiser.step()
-    return net.eval()
+    return trained(net)
 
 
 def divergence(model, net):

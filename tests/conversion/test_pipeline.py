@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from digits import LABELS, UNSEEN, X, Y, trained
 from PIL import Image
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_breast_cancer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -10,11 +11,6 @@ import snnkit
 from snnkit.conversion import convert
 from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
 from snnkit.network import LIF, Graded, SoftResetIF
-
-DIGITS = load_digits()
-ORDER = np.random.default_rng(0).permutation(len(DIGITS.target))
-IMAGES, LABELS = (DIGITS.images[ORDER, None] / 16).astype(np.float32), DIGITS.target[ORDER]
-X, Y, UNSEEN = IMAGES[:1200], LABELS[:1200], IMAGES[1200:]
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +20,7 @@ def net():
         *(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 16, 3), nn.ReLU()),
         *(nn.MaxPool2d(2), nn.Flatten(), nn.Linear(144, 10)),
     )
-    optimiser = torch.optim.Adam(net.parameters(), 0.01)
-    for chosen in np.random.default_rng(0).integers(len(X), size=(200, 64)):
-        optimiser.zero_grad()
-        x, y = torch.from_numpy(X[chosen]), torch.from_numpy(Y[chosen])
-        nn.functional.cross_entropy(net(x), y).backward()
-        optimiser.step()
-    return net.eval()
+    return trained(net)
 
 
 def logits(net, x):
