@@ -1,1 +1,19 @@
-"""Attacks on events, frames and weights."""
+"""Attacks on a model's input, the harness that judges them, and defences."""
+
+from snnkit.attacks.base import Attack, EventAttack
+from snnkit.attacks.catalogue import ATTACKS, parse
+from snnkit.attacks.harness import Attempt, Harness, Outcome
+from snnkit.attacks.target import Target
+from snnkit.attacks.victim import Victim
+
+__all__ = [
+    "ATTACKS",
+    "Attack",
+    "Attempt",
+    "EventAttack",
+    "Harness",
+    "Outcome",
+    "Target",
+    "Victim",
+    "parse",
+]

@@ -5,16 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from snnkit import specs
-from snnkit.errors import DataError, OptionError
-from snnkit.events import MAX_TIME_US, Events, Recording, Size, format_time
+from snnkit.errors import DataError
+from snnkit.events import MAX_TIME_US, Events, Recording, Size
 from snnkit.filters.selection import Keep, Sample, checked, select
-from snnkit.network.record import Record
 
 Chunks = Iterable[Recording] | Callable[[], Iterable[Recording]]
 """Recordings that follow each other, or a function that gives them afresh on each call."""
@@ -26,11 +25,10 @@ NEVER_US = -2 * MAX_TIME_US
 
 
 @dataclass(frozen=True, eq=False)
-class Filter(Record, ABC):
+class Filter(specs.Named, ABC):
     """Removes events. It never changes its input, and calls do not affect each other."""
 
-    name: ClassVar[str]
-    """What a SPEC calls it."""
+    noun = "filter"
 
     def __call__(self, sample: Sample) -> Sample:
         """Filter a `Recording`, or any structured array with `x`, `y`, `t` and `p`."""
@@ -46,9 +44,6 @@ class Filter(Record, ABC):
             keep[order] = keep.copy()
         return keep
 
-    def __str__(self) -> str:
-        return specs.spell(self, {self.name: type(self)})
-
     @abstractmethod
     def stream(self, chunks: Chunks) -> Iterator[Recording]:
         """Filter chunk by chunk. Joined, the results equal that of the whole."""
@@ -56,21 +51,6 @@ class Filter(Record, ABC):
     @abstractmethod
     def _judge(self, events: Events, size: Size, start_us: int | None) -> Keep:
         """Which events of a whole sample stay."""
-
-    def _check(self, **bounds: tuple[int, int]) -> None:
-        """Check that fields are whole numbers within bounds, or left at a default of `None`."""
-        for key, field in specs.keys(self).items():
-            value = getattr(self, field.name)
-            if field.name not in bounds or (value is None and field.default is None):
-                continue
-            low, high = bounds[field.name]
-            spelt = format_time if field.name.endswith("_us") else str
-            if not (whole := isinstance(value, int | np.integer)) or not low <= value <= high:
-                raise OptionError(
-                    f"filter {self.name}: {key} must be from {spelt(low)} to {spelt(high)}, got "
-                    + (spelt(int(value)) if whole else f"{value!r}, which is not an integer")
-                )
-            self._set(**{field.name: int(value)})
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,16 +9,46 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, Field, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
+from numbers import Integral
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from snnkit.errors import OptionError
 from snnkit.events import format_time, parse_time_us
+from snnkit.network.record import Record
 
 Kind = TypeVar("Kind")
 
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+
+
+@dataclass(frozen=True, eq=False)
+class Named(Record):
+    """Settings that a SPEC gives, and that `str` spells as one."""
+
+    name: ClassVar[str]
+    """What a SPEC calls it."""
+    noun: ClassVar[str]
+    """What errors call its kind."""
+
+    def __str__(self) -> str:
+        return spell(self, {self.name: type(self)})
+
+    def _check(self, **bounds: tuple[int, int]) -> None:
+        """Check that fields are whole numbers within bounds, or left at a default of `None`."""
+        for key, f in keys(self).items():
+            value = getattr(self, f.name)
+            if f.name not in bounds or (value is None and f.default is None):
+                continue
+            low, high = bounds[f.name]
+            spelt = format_time if f.name.endswith("_us") else str
+            if not (whole := isinstance(value, Integral)) or not low <= int(value) <= high:
+                raise OptionError(
+                    f"{self.noun} {self.name}: {key} must be from {spelt(low)} to {spelt(high)}, got "
+                    + (spelt(int(value)) if whole else f"{value!r}, which is not an integer")
+                )
+            self._set(**{f.name: int(value)})
 
 
 def keyed(key: str, default: Any = MISSING) -> Any:

@@ -6,7 +6,7 @@ import json
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -121,16 +121,24 @@ class Model(Record):
 
         Warn of any overflow.
         """
-        overflows, pool = Counter[str](), _Pool()
+        overflows = Counter[str]()
         with open_backend(self.network, backend) as runner:
-            for spikes, batch in self.encode(data, self.batch_size):
-                run = runner.run(spikes)
+            for values, run in self.runs_on(data, runner.run):
                 if run.counts:
                     overflows.update({p: int(n.sum()) for p, n in run.counts.overflows.items()})
-                yield pool.add(self.readout.ballots(self.readout.values(run.output)), batch), run
+                yield values, run
         if where := ", ".join(map(repr, +overflows)):
             message = f"{overflows.total()} values overflowed the chip's fields, in {where}"
             warnings.warn(message, SnnkitWarning, stacklevel=2)
+
+    def runs_on(
+        self, data: Dataset, run: Callable[[NDArray[Any]], Run]
+    ) -> Iterator[tuple[NDArray[np.float64], Run]]:
+        """As `runs`, on a back end that is open already."""
+        pool = _Pool()
+        for spikes, batch in self.encode(data, self.batch_size):
+            result = run(spikes)
+            yield pool.add(self.readout.ballots(self.readout.values(result.output)), batch), result
 
     def save(self, path: PathLike) -> None:
         """Write the model file. If that fails, an earlier file is left whole."""

@@ -1,0 +1,58 @@
+"""What every attack is: settings, a budget, and a way to propose a changed sample."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from snnkit import specs
+from snnkit.attacks.changes import Changes, changes_between, trimmed
+from snnkit.events import Recording
+
+if TYPE_CHECKING:
+    from snnkit.attacks.target import Target
+
+MAX_QUERIES = 10**6
+MAX_EVENTS = 20_000_000
+"""The most events that an attack may add to one recording."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attack(specs.Named, ABC):
+    """An attack only proposes. The harness holds it to its budget and judges the result."""
+
+    noun = "attack"
+    knows_filters: ClassVar[bool] = False
+    """Whether it sees the filters in every threat model, and not only in C."""
+    asks: ClassVar[bool] = True
+    """Whether it consults the model at all. If not, one proposal serves for any filter."""
+    uses_gradient: ClassVar[bool] = False
+    minimises: ClassVar[bool] = False
+    """Whether it looks for the smallest change, so that its results trace accuracy by budget."""
+
+    @abstractmethod
+    def propose(self, target: Target) -> Any:
+        """A changed copy of `target.sample`, which stays as it is."""
+
+    @abstractmethod
+    def enforce(self, clean: Any, proposed: Any) -> tuple[Any, Changes]:
+        """Cut a proposal down to the budget, and count what then differs from `clean`."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EventAttack(Attack):
+    """Turns a `Recording` into one of the same size and span, with at most `budget` changes."""
+
+    budget: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check(budget=(0, MAX_EVENTS))
+
+    def enforce(self, clean: Recording, proposed: Recording) -> tuple[Recording, Changes]:
+        held = Recording.of(proposed.events, clean.size, clean.start_us, clean.stop_us)
+        changes = changes_between(clean, held)
+        if self.budget is not None and changes.total > self.budget:
+            held = trimmed(clean, held, self.budget)
+            changes = changes_between(clean, held)
+        return held, changes

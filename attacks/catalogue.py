@@ -1,0 +1,14 @@
+"""Attacks by name."""
+
+from __future__ import annotations
+
+from snnkit import specs
+from snnkit.attacks.base import Attack
+
+_KINDS: tuple[type[Attack], ...] = ()
+ATTACKS = {kind.name: kind for kind in _KINDS}
+
+
+def parse(spec: str | Attack) -> Attack:
+    """The attack that a SPEC such as `mf-dash:th=20` names. `str` of an attack gives its SPEC."""
+    return spec if isinstance(spec, Attack) else specs.parse(spec, ATTACKS, "attack")

@@ -1,0 +1,57 @@
+"""`Victim`: a model held ready on the engine, to be asked many times."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snnkit.datasets import Dataset
+from snnkit.datasets.dataset import each
+from snnkit.engine import Engine
+from snnkit.events import Recording, as_recording
+from snnkit.filters import Filters, apply, chain
+from snnkit.model import Model, intake
+
+
+class Victim:
+    """The real pipeline: filters, encoder, engine and readout."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.engine = Engine(model.network)
+        self.shared: dict[object, Any] = {}
+        """What attacks build from the network once, such as its differentiable twin."""
+
+    def behind(self, filters: Filters) -> Victim:
+        """The same network behind these filters, in place of the model's own."""
+        other = copy(self)
+        other.model = replace(self.model, filters=chain(filters))
+        return other
+
+    def subject(self, sample: Any) -> Any:
+        """A sample as attacks take it: a recording lies on the whole of the model's sensor."""
+        sensor = self.model.encoder.sensor
+        if not sensor or not intake.is_events(sample):
+            return sample
+        seen = as_recording(sample, sensor)
+        size = max(seen.size[0], sensor[0]), max(seen.size[1], sensor[1])
+        return Recording(seen.events, size, seen.start_us, seen.stop_us)
+
+    def values(self, samples: Sequence[Any]) -> NDArray[np.float64]:
+        """What `Model.outputs` gives."""
+        data = Dataset(len(samples), each(self._filtered, samples))
+        return np.concatenate([values for values, _ in self.model.runs_on(data, self.engine.run)])
+
+    def scores(self, values: NDArray[np.float64], truth: Any) -> NDArray[np.float64]:
+        """Mark values, all of one sample, against its label: 1 or 0, or for a mask its IoU."""
+        readout = self.model.readout
+        labels = np.broadcast_to(truth, (len(values), *np.shape(truth)))
+        return readout.score(readout.decide(values), labels)
+
+    def _filtered(self, sample: Any) -> Any:
+        return apply(self.model.filters, sample)
