@@ -44,10 +44,9 @@ class Named(Record):
             low, high = bounds[f.name]
             spelt = format_time if f.name.endswith("_us") else str
             if not (whole := isinstance(value, Integral)) or not low <= int(value) <= high:
-                raise OptionError(
-                    f"{self.noun} {self.name}: {key} must be from {spelt(low)} to {spelt(high)}, got "
-                    + (spelt(int(value)) if whole else f"{value!r}, which is not an integer")
-                )
+                got = spelt(int(value)) if whole else f"{value!r}, which is not an integer"
+                rule = f"{key} must be from {spelt(low)} to {spelt(high)}"
+                raise OptionError(f"{self.noun} {self.name}: {rule}, got {got}")
             self._set(**{f.name: int(value)})
 
 

@@ -1,0 +1,1 @@
+"""Attacks that turn a recording into a recording."""
