@@ -29,14 +29,19 @@ def parse(spec: str) -> Filter:
 
 
 def chain(filters: Filters) -> tuple[Filter, ...]:
-    """`filters`, all built."""
+    """`filters`, all built. In text, `+` joins SPECs, and `none` is no filter."""
     if isinstance(filters, str):
-        return (parse(filters),)
+        return () if filters.strip().casefold() == "none" else tuple(map(parse, filters.split("+")))
     if isinstance(filters, Filter):
         return (filters,)
     if not isinstance(filters, Iterable) or isinstance(filters, bytes):
         raise OptionError(f"a filter must be a SPEC or a Filter, got {type(filters).__name__}")
     return tuple(built for item in filters for built in chain(item))
+
+
+def spelt(filters: Filters) -> str:
+    """The text that `chain` reads as `filters`."""
+    return "+".join(map(str, chain(filters))) or "none"
 
 
 def merged(filters: Filters, own: Filters) -> tuple[Filter, ...]:

@@ -1,7 +1,9 @@
+import os
+
 import pytest
 
 from snnkit import parallel
-from snnkit.errors import OptionError
+from snnkit.errors import BackendError, OptionError
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 100, 5000])
@@ -17,3 +19,35 @@ def test_the_thread_count_can_be_set(monkeypatch):
     monkeypatch.setenv("SNNKIT_THREADS", "all")
     with pytest.raises(OptionError, match="SNNKIT_THREADS"):
         parallel.thread_count()
+
+
+def test_workers_do_each_item_once_on_one_thread_and_then_end():
+    def work(item):
+        return item**2, os.getpid(), parallel.thread_count(), os.environ["OMP_NUM_THREADS"]
+
+    results = sorted(parallel.process_map(work, range(20), workers=2))
+    assert [(index, result[0]) for index, result in results] == [(i, i**2) for i in range(20)]
+    assert {result[2:] for _, result in results} == {(1, "1")}
+    for pid in {result[1] for _, result in results}:
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+
+
+def test_little_work_stays_in_this_process_and_much_moves_to_workers(monkeypatch):
+    monkeypatch.setenv("SNNKIT_THREADS", "2")
+    assert dict(parallel.process_map(lambda _: os.getpid(), range(3))) == dict.fromkeys(
+        range(3), os.getpid()
+    )
+    monkeypatch.setattr(parallel, "_WORTH_WORKERS_S", 0)
+    pids = dict(parallel.process_map(lambda _: os.getpid(), range(3)))
+    assert [pids[index] == os.getpid() for index in range(3)] == [True, False, False]
+
+
+def test_a_workers_error_arrives_as_it_is_and_its_death_as_one_line():
+    def refuse(item):
+        raise OptionError("no such item")
+
+    with pytest.raises(OptionError, match="no such item"):
+        list(parallel.process_map(refuse, range(9), workers=2))
+    with pytest.raises(BackendError, match="worker process died"):
+        list(parallel.process_map(os._exit, [1, 1], workers=2))
