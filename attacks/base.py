@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from snnkit import specs
 from snnkit.attacks.changes import Changes, changes_between, trimmed
+from snnkit.errors import DataError, OptionError
 from snnkit.events import Recording
+from snnkit.model import Model, intake
 
 if TYPE_CHECKING:
     from snnkit.attacks.target import Target
@@ -32,6 +34,10 @@ class Attack(specs.Named, ABC):
     """Whether it looks for the smallest change, so that its results trace accuracy by budget."""
 
     @abstractmethod
+    def check(self, model: Model, sample: Any = None) -> None:
+        """Refuse a `Victim`'s model, or a sample of it, that this attack cannot act on."""
+
+    @abstractmethod
     def propose(self, target: Target) -> Any:
         """A changed copy of `target.sample`, which stays as it is."""
 
@@ -49,8 +55,16 @@ class EventAttack(Attack):
     def __post_init__(self) -> None:
         self._check(budget=(0, MAX_EVENTS))
 
+    def check(self, model: Model, sample: Any = None) -> None:
+        acts = f"attack {self.name} acts on events"
+        if not model.encoder.sensor:
+            raise OptionError(f"{acts}, but {intake.what_it_takes(model.encoder)}")
+        if sample is not None and not intake.is_events(sample):
+            raise DataError(f"{acts}, but the data holds images or ready frames")
+
     def enforce(self, clean: Recording, proposed: Recording) -> tuple[Recording, Changes]:
-        held = Recording.of(proposed.events, clean.size, clean.start_us, clean.stop_us)
+        checked = Recording.of(proposed.events, clean.size, clean.start_us, clean.stop_us)
+        held = clean.with_events(checked.events)
         changes = changes_between(clean, held)
         if self.budget is not None and changes.total > self.budget:
             held = trimmed(clean, held, self.budget)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from snnkit.attacks import lanes
 from snnkit.attacks.base import Attack
 from snnkit.attacks.changes import Changes
 from snnkit.attacks.target import Target
@@ -58,6 +59,8 @@ class Harness:
 
     def attempt(self, attack: Attack, sample: Any, label: Any = None) -> Attempt:
         """Attack one sample. Without a label, the attack is on the clean decision."""
+        sample = self.victim.subject(sample)
+        attack.check(self.victim.model, sample)
         seen = self.victim if self.shows_filters_to(attack) else self.victim.behind(())
         if label is None and attack.asks:
             label = self._target(self.victim, sample, None).truth
@@ -83,7 +86,7 @@ class Harness:
         return self.judge(self.attempt(attack, sample, label), sample, label)
 
     def _target(self, victim: Victim, sample: Any, label: Any) -> Target:
-        subject = victim.subject(sample)
+        subject, label = victim.subject(sample), lanes.shrunk(victim.model, label)
         content = np.ascontiguousarray(getattr(subject, "events", subject)).view(np.uint8)
         return Target(
             victim, subject, label, np.random.default_rng([self.seed, zlib.crc32(content)])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.attacks import lanes
 from snnkit.datasets import Dataset
 from snnkit.datasets.dataset import each
 from snnkit.engine import Engine
@@ -22,7 +23,7 @@ class Victim:
     """The real pipeline: filters, encoder, engine and readout."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model = lanes.on_events(model)
         self.engine = Engine(model.network)
         self.shared: dict[object, Any] = {}
         """What attacks build from the network once, such as its differentiable twin."""
@@ -35,6 +36,8 @@ class Victim:
 
     def subject(self, sample: Any) -> Any:
         """A sample as attacks take it: a recording lies on the whole of the model's sensor."""
+        if framer := lanes.framer_of(self.model):
+            return framer.in_view(sample)
         sensor = self.model.encoder.sensor
         if not sensor or not intake.is_events(sample):
             return sample

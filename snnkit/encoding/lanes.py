@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,7 @@ def augment_lanes(
     return moved(np.asarray(image)), moved(np.asarray(mask) > 0) > 0
 
 
+@lru_cache(maxsize=8)
 def _shares(old: int, new: int) -> NDArray[np.float32]:
     """`[new, old]`: the part of each new pixel that each old one covers, 0 exactly if none."""
     starts, old_starts = np.arange(new)[:, None] * old, np.arange(old) * new
