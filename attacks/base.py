@@ -70,3 +70,12 @@ class EventAttack(Attack):
             held = trimmed(clean, held, self.budget)
             changes = changes_between(clean, held)
         return held, changes
+
+
+def check_added(attack: Attack, events: int) -> None:
+    """Refuse, before making them, more events than one recording may gain."""
+    if events > MAX_EVENTS:
+        raise DataError(
+            f"attack {attack.name} would add {events:,} events to the recording, and the most is "
+            f"{MAX_EVENTS:,}; take a shorter recording or a longer step"
+        )

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from snnkit import specs
 from snnkit.attacks.base import Attack
+from snnkit.attacks.events.noise import Normal, Uniform
+from snnkit.attacks.events.patterns import Corner, Dash, Frame, MaskAwareDash
 
-_KINDS: tuple[type[Attack], ...] = ()
+_KINDS: tuple[type[Attack], ...] = (
+    Frame,
+    Corner,
+    Dash,
+    MaskAwareDash,
+    Uniform,
+    Normal,
+)
 ATTACKS = {kind.name: kind for kind in _KINDS}
 
 

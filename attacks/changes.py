@@ -51,12 +51,17 @@ def trimmed(clean: Recording, attacked: Recording, budget: int) -> Recording:
     """`clean` with `budget` of the changes that lead to `attacked`, taken evenly from them all."""
     gone, new, moves = _differences(clean, attacked)
     total = len(gone) + len(new) - moves
-    chosen = np.arange(budget) * total // max(budget, 1)
+    chosen = evenly(budget, total)
     # The changes are numbered: moves, removals, additions.
     keep = np.ones(len(clean), np.bool_)
     keep[gone[chosen[chosen < len(gone)]]] = False
     brought = np.r_[chosen[chosen < moves], chosen[chosen >= len(gone)] - len(gone) + moves]
     return edited(clean, attacked.events[np.sort(new[brought])], keep)
+
+
+def evenly(count: int, total: int) -> NDArray[np.intp]:
+    """`count` indices that are spread over `range(total)`."""
+    return np.arange(count) * total // max(count, 1)
 
 
 def _differences(

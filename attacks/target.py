@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.attacks.changes import edited
+from snnkit.attacks.overlay import Overlay
 from snnkit.attacks.victim import Victim
+from snnkit.events import Events, Recording
 
 BROKEN_IOU = 0.5
 """A mask counts as fooled once it has lost this share of its clean IoU."""
-_MOST_AT_ONCE = 64
+_HELD_EVENTS = 1 << 20
 
 
 class Answers(NamedTuple):
@@ -67,19 +69,36 @@ class Target:
         others = np.delete(flat, self.truth, axis=1).max(axis=1)
         return Answers(scores < 1, flat[:, self.truth] - others)
 
-    def first_fooling(self, candidates: Iterable[Any]) -> Any:
-        """The first candidate that fools the model, or else the one that came closest.
+    def first_fooling(self, additions: Iterable[Events]) -> Recording:
+        """The sample with the first of `additions` that fools the model.
 
-        Candidates are run in batches, but queries count as if one by one.
+        If none does, a class keeps the last, as in DVS-Attacks, and a mask the most damaging.
+        They are run in batches, but queries count as if one by one.
         """
-        source, size = iter(candidates), 4
-        closest, least = self.sample, np.inf
-        while batch := list(islice(source, size)):
-            fooled, margin = self.ask(batch)
+        overlay = Overlay(self.victim, self.sample)
+        kept, least = None, np.inf
+        for batch in _growing_batches(additions, self.victim.at_once):
+            fooled, margin = self.answers(overlay.values(batch))
             if fooled.any():
-                self.queries -= len(batch) - 1 - int(fooled.argmax())
-                return batch[fooled.argmax()]
-            if margin.min() < least:
-                closest, least = batch[margin.argmin()], margin.min()
-            size = min(2 * size, _MOST_AT_ONCE)
-        return closest
+                self.queries += int(fooled.argmax()) + 1
+                return edited(self.sample, batch[fooled.argmax()])
+            self.queries += len(batch)
+            if self.victim.model.classes:
+                kept = batch[-1]
+            elif margin.min() < least:
+                kept, least = batch[margin.argmin()], margin.min()
+        return edited(self.sample, kept)
+
+
+def _growing_batches(additions: Iterable[Events], most: int) -> Iterator[list[Events]]:
+    """Batches that grow with the search, so that little is run in vain after a success."""
+    batch: list[Events] = []
+    done = held = 0
+    for events in additions:
+        batch.append(events)
+        held += len(events)
+        if len(batch) >= min(2 + done // 2, most) or held >= _HELD_EVENTS:
+            yield batch
+            batch, done, held = [], done + len(batch), 0
+    if batch:
+        yield batch

@@ -17,6 +17,9 @@ from snnkit.engine import Engine
 from snnkit.events import Recording, as_recording
 from snnkit.filters import Filters, apply, chain
 from snnkit.model import Model, intake
+from snnkit.parallel import thread_count
+
+_MOST_AT_ONCE = 64
 
 
 class Victim:
@@ -33,6 +36,11 @@ class Victim:
         other = copy(self)
         other.model = replace(self.model, filters=chain(filters))
         return other
+
+    @property
+    def at_once(self) -> int:
+        """How many samples are worth one call of `values`."""
+        return min(max(self.model.batch_size, thread_count()), _MOST_AT_ONCE)
 
     def subject(self, sample: Any) -> Any:
         """A sample as attacks take it: a recording lies on the whole of the model's sensor."""
