@@ -29,7 +29,7 @@ class Noise(EventAttack):
     positive_part: ClassVar[float]
     """The mean of `max(noise, 0)` at a magnitude of 1."""
 
-    magnitude: float = 0.01
+    magnitude: float = 0.004
     step_us: int = 1000
 
     def __post_init__(self) -> None:
