@@ -6,12 +6,14 @@ from snnkit import specs
 from snnkit.attacks.base import Attack
 from snnkit.attacks.events.noise import Normal, Uniform
 from snnkit.attacks.events.patterns import Corner, Dash, Frame, MaskAwareDash
+from snnkit.attacks.events.sparse import Sparse
 
 _KINDS: tuple[type[Attack], ...] = (
     Frame,
     Corner,
     Dash,
     MaskAwareDash,
+    Sparse,
     Uniform,
     Normal,
 )

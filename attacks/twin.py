@@ -1,0 +1,125 @@
+"""The gradient of a model's loss by its input spikes or images. This module imports torch."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from snnkit.attacks.target import Answers, Target
+from snnkit.encoding import Encoder, GradedImage
+from snnkit.encoding.spikes import FirstSpikeImage, SpikeImage
+from snnkit.errors import OptionError
+from snnkit.model.readouts import Last, PixelMask, Sum, Vote
+from snnkit.network import LIF, Network, SoftResetIF
+from snnkit.training import Trainable
+from snnkit.training.rules import Reset, Rule, Slayer
+
+_LIF_WIDTH = 2.0
+"""In thresholds. Wider than in training, so that a silent class still shows the way to it."""
+
+
+class Gradient(NamedTuple):
+    """The `slope` of the loss, which an attack lowers, and how the model took that input."""
+
+    slope: NDArray[np.float32]
+    answer: Answers
+
+
+class _Counting(Slayer):
+    """With the reset differentiated, a soft-reset neuron's count has the slope of its rate."""
+
+    reset = Reset.DIFFERENTIATED
+
+
+def by_spikes(target: Target, spikes: NDArray[Any]) -> Gradient:
+    """Differentiate by the input `[windows, steps, *shape]` of one sample. It takes one query.
+
+    For classes, the loss is the log odds of the true one. It is `-log(1 - p)` under a rising
+    function, so its gradient points the same way but does not vanish with `p`. For a mask it is
+    a soft IoU.
+    """
+    model, shared = target.victim.model, target.victim.shared
+    readout = model.readout
+    if not isinstance(readout, Sum):
+        raise OptionError(f"the readout {type(readout).__name__} has no gradient")
+    if Trainable not in shared:
+        shared[Trainable] = Trainable(model.network, rule=_rules(model.network), learn=()).eval()
+    target.queries += 1
+    inputs = torch.from_numpy(np.array(spikes, np.float32)).requires_grad_()
+    with torch.enable_grad():
+        output = shared[Trainable](inputs)
+        totals = output[:, -1] if isinstance(readout, Last) else output.sum(1)
+        values = totals * torch.tensor(readout.scale) + torch.tensor(readout.offset)
+        (slope,) = torch.autograd.grad(_loss(readout, values, target.truth), inputs)
+    ballots = readout.ballots(readout.values(output.detach().numpy().astype(np.int64)))
+    return Gradient(slope.numpy(), target.answers(ballots.mean(axis=0, keepdims=True)))
+
+
+def by_images(target: Target, coder: Encoder, images: NDArray[Any]) -> Gradient:
+    """Differentiate by the images `[windows, ...]` of one sample, which `coder` encodes.
+
+    Rounding passes gradients straight through, and so does clipping. A rate code is taken at its
+    mean, and a first spike as moving to the step before.
+    """
+    spikes = coder(images)
+    slope, answer = by_spikes(target, spikes)
+    if isinstance(coder, GradedImage):
+        gain = np.divide(coder.scale, coder.std)
+    elif isinstance(coder, SpikeImage):
+        gain = 1 / np.subtract(coder.high, coder.low)
+    else:
+        raise OptionError(f"the encoder {type(coder).__name__} has no gradient")
+    if isinstance(coder, FirstSpikeImage):
+        # A black pixel's spike lies one step past the end, where it has no effect.
+        earlier = -np.diff(slope, axis=1, prepend=slope[:, :1], append=0) * coder.steps
+        slope = earlier * np.concatenate([spikes, ~spikes.any(axis=1, keepdims=True)], axis=1)
+    by_pixel = slope.sum(axis=1) * gain.reshape(-1, *(1,) * (len(coder.shape) - 1))
+    return Gradient(by_pixel.astype(np.float32).reshape(np.shape(images)), answer)
+
+
+def _loss(readout: Sum, values: Tensor, truth: Any) -> Tensor:
+    if isinstance(readout, PixelMask):
+        return _soft_iou(readout, values.mean(0), truth)
+    if not isinstance(readout, Vote):
+        return _log_odds(values.mean(0, keepdim=True), int(truth)).sum()
+    # A window that votes against the truth already has nothing more to give.
+    ballots = readout.ballots(values.detach().numpy())
+    return _log_odds(values, int(truth)) @ torch.from_numpy(ballots[:, int(truth)].copy())
+
+
+def _log_odds(values: Tensor, truth: int) -> Tensor:
+    flat = values.flatten(1)
+    if flat.shape[1] == 1:
+        flat = torch.cat([torch.zeros_like(flat), flat], 1)
+    others = flat[:, torch.arange(flat.shape[1]) != truth]
+    # In units of their spread at most: over spike rates a plain softmax is flat, and would
+    # push every rival a little and none to the top.
+    spread = float(flat.detach().std(1).mean().clamp(max=1)) or 1.0
+    return flat[:, truth] - spread * (others / spread).logsumexp(1)
+
+
+def _soft_iou(readout: PixelMask, values: Tensor, truth: Any) -> Tensor:
+    wanted = torch.from_numpy(readout._masks(np.asarray(truth)[None], (1, *values.shape))[0])
+    marked = ((values - readout.threshold) / (float(values.detach().std()) or 1.0)).sigmoid()
+    both = (marked * wanted).sum()
+    return (both + 1) / (marked.sum() + wanted.sum() - both + 1)
+
+
+def _rules(network: Network) -> dict[str, Rule]:
+    """Surrogates no narrower than one input spike, which would jump over them."""
+    rules: dict[str, Rule] = {}
+    for population in network.populations:
+        neuron = population.neuron
+        if isinstance(neuron, LIF | SoftResetIF):
+            kicks = [
+                np.abs(c.weights).sum() / max(np.count_nonzero(c.weights), 1) * 2.0**c.weight_exp
+                for c in network.incoming(population.name)
+            ]
+            kick = float(max(kicks, default=0)) / max(neuron.threshold, 1)
+            kind, width = (Slayer, _LIF_WIDTH) if isinstance(neuron, LIF) else (_Counting, 1.0)
+            rules[population.name] = kind(max(width, kick))
+    return rules
