@@ -12,13 +12,15 @@ _EXPORTS = {
     "Model": "model",
     "Network": "network",
     "SnnkitError": "errors",
+    "attack": "attacks.single",
     "convert": "conversion",
-    "evaluate": "model",
+    "evaluate": "evaluation",
     "export": "model.exchange",
     "load": "model",
     "load_data": "datasets",
     "read_events": "datasets.formats",
     "read_recording": "datasets.formats",
+    "robustness": "attacks.robustness",
     "simulate": "deploy.backends",
     "train": "recipes.training",
     "verify": "model",
@@ -26,6 +28,8 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
+    from snnkit.attacks.single import attack as attack
+    from snnkit.attacks.robustness import robustness as robustness
     from snnkit.conversion import convert as convert
     from snnkit.datasets import load_data as load_data
     from snnkit.datasets.formats import read_events as read_events
@@ -34,8 +38,8 @@ if TYPE_CHECKING:
     from snnkit.deploy.backends import simulate as simulate
     from snnkit.engine import Engine as Engine
     from snnkit.errors import SnnkitError as SnnkitError
+    from snnkit.evaluation import evaluate as evaluate
     from snnkit.model import Model as Model
-    from snnkit.model import evaluate as evaluate
     from snnkit.model import load as load
     from snnkit.model import verify as verify
     from snnkit.model.exchange import export as export

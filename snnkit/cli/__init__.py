@@ -24,9 +24,11 @@ COMMANDS = (
     "evaluate",
     "verify",
     "deploy",
+    "robustness",
     "inspect",
     "export",
     "filter",
+    "attack",
     "data",
 )
 """Each is the function of that name in the module of that name."""

@@ -75,4 +75,4 @@ def progress(description: str) -> Iterator[Callable[..., None]]:
 
 
 def _is_figure(value: object) -> bool:
-    return value is None or isinstance(value, int | float) or str(value).endswith("%")
+    return value is None or isinstance(value, int | float) or str(value).endswith(("%", "-"))

@@ -1,0 +1,102 @@
+"""`Grid`: every attack on one sample, judged behind every filter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from snnkit.attacks.base import Attack
+from snnkit.attacks.changes import Changes
+from snnkit.attacks.harness import Attempt, Harness, Outcome
+from snnkit.attacks.victim import Victim
+from snnkit.filters import Filter
+from snnkit.model import Model
+
+
+class Trial(NamedTuple):
+    """What is kept of one attack on one sample behind one filter."""
+
+    score: Any
+    fooled: Any
+    added: Any
+    removed: Any
+    moved: Any
+    queries: Any
+    fooled_blind: Any
+    """Whether what the attack made for the bare model fools this one."""
+
+    @property
+    def changes(self) -> Any:
+        return self.added + self.removed + self.moved
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Each of `columns` is a chain of filters in place of the model's own. The first is empty."""
+
+    model: Model
+    attacks: tuple[Attack, ...]
+    columns: tuple[tuple[Filter, ...], ...]
+    threat_model: str = "B"
+    seed: int = 0
+
+    @cached_property
+    def harnesses(self) -> tuple[Harness, ...]:
+        bare = Harness(Victim(self.model), self.threat_model, self.seed)
+        return tuple(replace(bare, victim=bare.victim.behind(chain)) for chain in self.columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker builds its own engine."""
+        return Grid, (self.model, self.attacks, self.columns, self.threat_model, self.seed)
+
+    def __call__(self, item: Any) -> list[list[Trial]]:
+        """The trials of an item of a `Dataset`, by row and column. The first row is clean."""
+        return [[_trial(*pair) for pair in row] for row in self.outcomes(item)]
+
+    def outcomes(self, item: Any) -> Iterator[list[tuple[Outcome, Outcome]]]:
+        """For each row and column, the outcome, and that of the attempt on the bare model."""
+        bare = self.harnesses[0]
+        sample, label = item if isinstance(item, tuple) else (item, None)
+        sample = bare.victim.subject(sample)
+        if label is None:
+            values = bare.victim.behind(self.model.filters).values([sample])
+            label = self.model.readout.decide(values)[0]
+        for attack in (None, *self.attacks):
+            with _repeatable(attack):
+                blind = (
+                    bare.attempt(attack, sample, label) if attack else Attempt(sample, Changes(), 0)
+                )
+                row = []
+                for harness in self.harnesses:
+                    outcome = transferred = harness.judge(blind, sample, label)
+                    if attack and harness is not bare and harness.shows_filters_to(attack):
+                        outcome = harness.run(attack, sample, label)
+                    row.append((outcome, transferred))
+            yield row
+
+
+def _trial(outcome: Outcome, transferred: Outcome) -> Trial:
+    _, changes, queries = outcome.attempt
+    added, removed, moved = map(int, changes)
+    return Trial(
+        outcome.score, outcome.fooled, added, removed, moved, int(queries), transferred.fooled
+    )
+
+
+@contextmanager
+def _repeatable(attack: Attack | None) -> Iterator[None]:
+    """A gradient's last bits follow the thread count, and must be the same here as in a worker."""
+    if not (attack and attack.uses_gradient):
+        yield
+        return
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

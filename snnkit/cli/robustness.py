@@ -1,0 +1,109 @@
+"""`snnkit robustness`."""
+
+from __future__ import annotations
+
+import shutil
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import snnkit
+from snnkit.cli import options, output
+from snnkit.files import check_writable
+
+if TYPE_CHECKING:
+    from snnkit.attacks.verdict import Robustness
+    from snnkit.report import Table
+
+
+@click.command()
+@options.model
+@click.argument("data", type=options.PATH)
+@click.option(
+    "--attack",
+    "attacks",
+    metavar="SPEC",
+    multiple=True,
+    help="A row, such as dash or adaptive:budget=50.  [default: every attack]",
+)
+@click.option(
+    "--filter",
+    "filters",
+    metavar="SPEC",
+    multiple=True,
+    help="A column, such as mask:t=20 or hot+baf.  [default: baf, mask, stcf and hot]",
+)
+@click.option(
+    "--threat-model",
+    type=click.Choice(["B", "C"], case_sensitive=False),
+    default="B",
+    show_default=True,
+    help="Whether the attacker knows the filter: in C, but not in B.",
+)
+@options.split("test")
+@options.limit
+@options.seed
+@options.event_file
+@options.report
+@options.as_json
+def robustness(
+    model: Path, data: Path, limit: int | None, report: Path | None, as_json: bool, **settings: Any
+) -> None:
+    """Score an event model under each attack, behind each filter.
+
+    Without --limit it draws 100 samples. If it is interrupted, the same command resumes.
+    """
+    if report:
+        check_writable(report, model, data)
+    drawn = {"limit": limit} if limit else {}
+    with output.progress("Attacking") as progress:
+        result = snnkit.robustness(model, data, progress=progress, **drawn, **settings)
+    if as_json:
+        output.print_json(result.to_dict())
+    else:
+        print_verdict(result)
+        if not limit and len(result.data) < result.available:
+            click.echo(f"--limit {result.available} takes all the samples.")
+    if report:
+        save_report(model.name, result, report)
+
+
+def save_report(name: str, result: Robustness, path: Path) -> None:
+    from snnkit.report.robustness import robustness_page
+
+    with output.progress("Drawing"):
+        robustness_page(name, result).save(path)
+
+
+def print_verdict(result: Robustness) -> None:
+    from snnkit.report import verdict
+
+    _print_titled(verdict.heading(result), verdict.score_table(result.scores, "attack"))
+    _print_titled(verdict.NEEDED, verdict.needed_table(result))
+    _print_titled(verdict.COSTS, verdict.cost_table(result))
+    for line in (*verdict.legend(result), *verdict.doubts(result)):
+        click.echo(textwrap.fill(line, _width(), subsequent_indent="  "))
+
+
+def _print_titled(title: str, table: Table) -> None:
+    """Columns that the terminal has no room for go in a table below, since cells must not fold."""
+    from snnkit.report.text import cell, printable
+
+    lines = [table.header, *table.rows]
+    widths = [2 + max(len(cell(value)) for value in column) for column in zip(*lines, strict=True)]
+    blocks = [[0]]
+    for column in range(1, len(widths)):
+        if blocks[-1] != [0] and sum(widths[i] for i in (*blocks[-1], column)) - 2 > _width():
+            blocks.append([0])
+        blocks[-1].append(column)
+    click.echo(printable(title))
+    for block in blocks:
+        rows = ([row[i] for i in block] for row in table.rows)
+        output.print_table(rows, [table.header[i] for i in block])
+        click.echo()
+
+
+def _width() -> int:
+    return shutil.get_terminal_size((100, 24)).columns
