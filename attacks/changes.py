@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,15 +34,17 @@ def edited(recording: Recording, add: Events | None = None, keep: object = None)
 
     An added event comes after those of the same time that were there.
     """
-    events = np.ascontiguousarray(recording.events).view(_RECORD)
-    events = (events.copy() if keep is None else events[np.asarray(keep)]).view(EVENT)
-    if add is not None and len(add):
-        old, events = events, np.empty(len(events) + len(add), EVENT)
-        _merge(old, np.ascontiguousarray(add), events)
+    old = recording.events if keep is None else _taken(recording.events, np.asarray(keep))
+    new = old[:0] if add is None else add
+    events = np.empty(len(old) + len(new), EVENT)
+    _merge(np.ascontiguousarray(old), np.ascontiguousarray(new), events)
     return recording.with_events(events)
 
 
 def changes_between(clean: Recording, attacked: Recording) -> Changes:
+    gone, new = _rough_differences(clean, attacked)
+    if not len(gone) or not len(new):
+        return Changes(len(new), len(gone))
     gone, new, moves = _differences(clean, attacked)
     return Changes(len(new) - moves, len(gone) - moves, moves)
 
@@ -64,22 +66,34 @@ def evenly(count: int, total: int) -> NDArray[np.intp]:
     return np.arange(count) * total // max(count, 1)
 
 
+def _taken(events: Events, index: NDArray[Any]) -> Events:
+    return np.asarray(np.ascontiguousarray(events).view(_RECORD)[index].view(EVENT))
+
+
 def _differences(
     clean: Recording, attacked: Recording
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], int]:
     """The indices of the events that only one of the two has, and how many lead both as pairs."""
-    before, after = _keys(clean), _keys(attacked)
+    ours, theirs = _rough_differences(clean, attacked)
+    before, after = _keys(clean, ours), _keys(attacked, theirs)
     gone, new = _unmatched(before, after)
     left, came = _unmatched(before[gone] >> _TIME_BITS, after[new] >> _TIME_BITS)
     gone = np.r_[np.delete(gone, left), gone[left]]
-    return gone, np.r_[np.delete(new, came), new[came]], len(gone) - len(left)
+    return ours[gone], theirs[np.r_[np.delete(new, came), new[came]]], len(gone) - len(left)
 
 
-def _keys(recording: Recording) -> NDArray[np.int64]:
-    """One number for each event, in the order of pixel, polarity and time."""
+def _rough_differences(clean: Recording, attacked: Recording) -> tuple[NDArray[np.intp], ...]:
+    """The indices that one pass leaves unpaired. Most events pair so, and need not be sorted."""
+    lone_a, lone_b = np.ones(len(clean), np.bool_), np.ones(len(attacked), np.bool_)
+    _pair(np.ascontiguousarray(clean.events), np.ascontiguousarray(attacked.events), lone_a, lone_b)
+    return np.flatnonzero(lone_a), np.flatnonzero(lone_b)
+
+
+def _keys(recording: Recording, indices: NDArray[np.intp]) -> NDArray[np.int64]:
+    """One number for each of these events, in the order of pixel, polarity and time."""
     if recording.duration_us > MAX_DURATION_US:
         raise DataError("a recording to attack may last at most 19 hours")
-    events = recording.events
+    events = _taken(recording.events, indices)
     source = (events["y"].astype(np.int64) * MAX_SIDE + events["x"]) * 2 + events["p"]
     return np.asarray(source << _TIME_BITS | events["t"] - recording.start_us)
 
@@ -101,6 +115,19 @@ def _cancel(
         if a[i] == b[j]:
             lone_a[i] = lone_b[j] = False
         i, j = i + (a[i] <= b[j]), j + (b[j] <= a[i])
+
+
+@kernel
+def _pair(a: Events, b: Events, lone_a: NDArray[np.bool_], lone_b: NDArray[np.bool_]) -> None:
+    i = j = 0
+    while i < len(a) and j < len(b):
+        if a[i].t == b[j].t and a[i].x == b[j].x and a[i].y == b[j].y and a[i].p == b[j].p:
+            lone_a[i] = lone_b[j] = False
+            i, j = i + 1, j + 1
+        elif a[i].t < b[j].t:
+            i += 1
+        else:
+            j += 1
 
 
 @kernel

@@ -13,6 +13,7 @@ from snnkit.attacks.changes import edited
 from snnkit.attacks.overlay import Overlay
 from snnkit.attacks.victim import Victim
 from snnkit.events import Events, Recording
+from snnkit.parallel import thread_count
 
 BROKEN_IOU = 0.5
 """A mask counts as fooled once it has lost this share of its clean IoU."""
@@ -93,11 +94,11 @@ class Target:
 def _growing_batches(additions: Iterable[Events], most: int) -> Iterator[list[Events]]:
     """Batches that grow with the search, so that little is run in vain after a success."""
     batch: list[Events] = []
-    done = held = 0
+    done, held, threads = 0, 0, thread_count()
     for events in additions:
         batch.append(events)
         held += len(events)
-        if len(batch) >= min(2 + done // 2, most) or held >= _HELD_EVENTS:
+        if len(batch) >= min(threads + done // 2, most) or held >= _HELD_EVENTS:
             yield batch
             batch, done, held = [], done + len(batch), 0
     if batch:

@@ -34,7 +34,8 @@ class Victim:
     def behind(self, filters: Filters) -> Victim:
         """The same network behind these filters, in place of the model's own."""
         other = copy(self)
-        other.model = replace(self.model, filters=chain(filters))
+        if (wanted := chain(filters)) != self.model.filters:
+            other.model = replace(self.model, filters=wanted)
         return other
 
     @property

@@ -98,8 +98,7 @@ class Search(Pattern):
 
     def candidates(self, sample: Recording) -> Iterator[Events]:
         """The events that each try adds to the clean sample, in order."""
-        strokes = _strokes(self, sample.size)
-        widest = max(len(s.columns) * len(s.polarities) for s in strokes)
+        strokes, widest = _strokes(self, sample.size)
         check_added(self, widest * self._steps(sample))
         steps, moves = self._schedule(np.arange(self._steps(sample)))
         return (self._lit(sample, _cells_of(s), steps, s.drift * moves) for s in strokes)
@@ -162,8 +161,8 @@ class MaskAwareDash(Dash):
 
 
 @lru_cache(maxsize=32)
-def _strokes(search: Search, size: Size) -> tuple[Stroke, ...]:
-    """Each position once, less any that lies off a tiny sensor."""
+def _strokes(search: Search, size: Size) -> tuple[tuple[Stroke, ...], int]:
+    """Each position once, less any off a tiny sensor, and the most events in a step of one."""
     width, height = size
     across, down = (search.stride or max(1, round(side / STRIDES_A_SIDE)) for side in size)
     insets = range(0, (height + 1) // 2, down)[: search.rows]
@@ -182,7 +181,8 @@ def _strokes(search: Search, size: Size) -> tuple[Stroke, ...]:
         s._replace(columns=range(max(s.columns.start, 0), min(s.columns.stop, width)))
         for s in strokes
     )
-    return tuple(dict.fromkeys(s for s in clipped if s.columns))
+    kept = tuple(dict.fromkeys(s for s in clipped if s.columns))
+    return kept, max(len(s.columns) * len(s.polarities) for s in kept)
 
 
 @lru_cache(maxsize=2048)
