@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from snnkit import specs
 from snnkit.attacks.base import Attack
+from snnkit.attacks.events.adaptive import Adaptive
 from snnkit.attacks.events.noise import Normal, Uniform
 from snnkit.attacks.events.patterns import Corner, Dash, Frame, MaskAwareDash
+from snnkit.attacks.events.query import Query
 from snnkit.attacks.events.sparse import Sparse
 
 _KINDS: tuple[type[Attack], ...] = (
@@ -14,8 +16,10 @@ _KINDS: tuple[type[Attack], ...] = (
     Dash,
     MaskAwareDash,
     Sparse,
+    Adaptive,
     Uniform,
     Normal,
+    Query,
 )
 ATTACKS = {kind.name: kind for kind in _KINDS}
 

@@ -16,6 +16,7 @@ _EXPORTS = {
     "convert": "conversion",
     "evaluate": "evaluation",
     "export": "model.exchange",
+    "harden": "attacks.defence",
     "load": "model",
     "load_data": "datasets",
     "read_events": "datasets.formats",
@@ -28,8 +29,9 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
-    from snnkit.attacks.single import attack as attack
+    from snnkit.attacks.defence import harden as harden
     from snnkit.attacks.robustness import robustness as robustness
+    from snnkit.attacks.single import attack as attack
     from snnkit.conversion import convert as convert
     from snnkit.datasets import load_data as load_data
     from snnkit.datasets.formats import read_events as read_events

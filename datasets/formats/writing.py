@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from snnkit.datasets.formats.contents import Span, check_span
-from snnkit.datasets.formats.registry import BARE_WRITERS, WRITERS
+from snnkit.datasets.formats.registry import BARE_WRITERS, WRITERS, Writer
 from snnkit.errors import DataError, OutputError, SnnkitWarning
 from snnkit.events import Events, Recording, extent
 from snnkit.files import PathLike, atomic_path
@@ -23,18 +23,16 @@ def write_recording(
     Turn `state_size` off for a size that is only a guess, as it always is for bare events.
     If anything fails, such as a time that the format cannot hold, `path` stays as it was.
     """
-    suffix = Path(path).suffix.lower()
-    if suffix not in WRITERS:
-        raise OutputError(f"cannot write {path}: it must end in one of {' '.join(WRITERS)}")
+    writer = writer_of(path)
     if isinstance(recording, np.ndarray):
         recording, state_size = Recording.of(recording), False
     chunks = _checked([recording] if isinstance(recording, Recording) else recording)
     losses: list[str] = []
-    if WRITERS[suffix] in BARE_WRITERS:
+    if writer in BARE_WRITERS:
         chunks = _noting_losses(chunks, state_size, losses)
     with atomic_path(path) as scratch:
         try:
-            WRITERS[suffix](scratch, chunks, state_size)
+            writer(scratch, chunks, state_size)
         except OutputError as error:
             raise OutputError(f"cannot write {path}: {error}") from error
     if losses:
@@ -42,6 +40,13 @@ def write_recording(
         warnings.warn(
             f"{message}; .h5 and .npy keep both size and span", SnnkitWarning, stacklevel=2
         )
+
+
+def writer_of(path: PathLike) -> Writer:
+    """What writes the format that the suffix of `path` names."""
+    if (suffix := Path(path).suffix.lower()) not in WRITERS:
+        raise OutputError(f"cannot write {path}: it must end in one of {' '.join(WRITERS)}")
+    return WRITERS[suffix]
 
 
 def _noting_losses(

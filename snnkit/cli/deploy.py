@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @options.model
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
 @options.backend_of("lava", "loihi2", "engine")
+@options.attack()
 @options.filters()
 @click.option(
     "--stride", metavar="TIME", help="From one window to the next.  [default: back to back]"
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 @click.option(
     "--overlay", type=options.PATH, metavar="OUT.gif", help="Animate the masks over the input."
 )
+@options.seed
 @options.event_file
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def deploy(
@@ -42,6 +44,9 @@ def deploy(
     inputs: tuple[Path, ...],
     masks: Path | None,
     overlay: Path | None,
+    attack: str | None,
+    threat_model: str | None,
+    seed: int,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -60,6 +65,14 @@ def deploy(
     stop: BaseException | None = None
     if masks and overlay and overlay.resolve().is_relative_to(masks.resolve()):
         raise OptionError(f"the overlay cannot lie in {masks}, which holds the masks alone")
+    if attack is not None:
+        from snnkit.attacks.streams import StreamAttack
+
+        settings["attack"] = StreamAttack(
+            loaded, attack, filters=settings["filters"], threat_model=threat_model or "B", seed=seed
+        )
+    elif threat_model:
+        raise OptionError("a threat model needs an attack")
     with ExitStack() as stack:
         # A service or `timeout` ends a live stream by SIGTERM, which must keep its outputs too.
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -96,7 +109,7 @@ def _fields(model: Model, decision: Decision) -> dict[str, Any]:
         fields["mask"] = decision.value.astype(int).tolist()
     else:
         fields["label"] = label = int(decision.value)
-        fields["class_name"] = model.class_names[label] if model.class_names else str(label)
+        fields["class_name"] = model.class_name(label)
     return fields | ({"whole": True} if decision.whole else {})
 
 

@@ -15,6 +15,7 @@ from snnkit.cli import options, output
 @options.model
 @click.argument("data", type=options.PATH)
 @options.backend
+@options.attack()
 @options.filters()
 @options.split("test")
 @options.limit
@@ -25,7 +26,8 @@ def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:
     """Score a model on labelled data.
 
     DATA is an .npz with x and y, a folder of IDX files, a folder of images or recordings for
-    each class, or an event data set. --filter goes in front of the model's own filters.
+    each class, or an event data set. --filter goes in front of the model's own filters,
+    and --attack in front of them all.
     """
     with output.progress("Evaluating") as progress:
         result = snnkit.evaluate(model, data, progress=progress, **settings)
@@ -40,4 +42,15 @@ def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:
         "synaptic operations a sample": result.synaptic_ops_per_sample,
         "overflows": result.overflows,
     }
+    if settings["attack"] is not None:
+        rows |= {
+            "attack": result.attack,
+            "threat model": result.threat_model,
+            f"clean {result.metric}": output.percent(result.clean_score),
+            "success": None if result.success is None else output.percent(result.success),
+            "events added a sample": result.added,
+            "events removed a sample": result.removed,
+            "events moved a sample": result.moved,
+            "queries a sample": result.queries,
+        }
     output.print_table(row for row in rows.items() if row[1] is not None)

@@ -114,3 +114,16 @@ def filters(required: bool = False) -> Callable[[Command], Command]:
     return click.option(
         "--filter", "filters", metavar="SPEC", multiple=True, required=required, help=text
     )
+
+
+def attack(required: bool = False) -> Callable[[Command], Command]:
+    """`--attack` and `--threat-model`, each None unless it is given."""
+    text = "An attack in front of the filters, such as frame, mf-dash:th=20 or adaptive."
+    spec = click.option("--attack", metavar="SPEC", required=required, help=text)
+    threat_model = click.option(
+        "--threat-model",
+        type=click.Choice(["B", "C"], case_sensitive=False),
+        metavar="[B|C]",
+        help="In C the attack knows the filters, and in B it does not.  [default: B]",
+    )
+    return lambda command: spec(threat_model(command))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from snnkit.datasets import Dataset
 from snnkit.errors import DataError
 from snnkit.files import PathLike
 from snnkit.filters import Filters
@@ -34,15 +35,15 @@ class Evaluation:
     synaptic_ops_per_sample: float | None = None
     overflows: int | None = None
 
-    def __getattr__(self, name: str) -> float:
-        if name != vars(self).get("metric"):
+    def __getattr__(self, name: str) -> Any:
+        if "metric" not in vars(self) or name not in (facts := self.to_dict()):
             raise AttributeError(name)
-        return self.score
+        return facts[name]
 
     def to_dict(self) -> dict[str, Any]:
         facts = asdict(self)
         metric = facts.pop("metric")
-        return {metric if key == "score" else key: value for key, value in facts.items()}
+        return {key.replace("score", metric): value for key, value in facts.items()}
 
 
 def evaluate(
@@ -62,7 +63,15 @@ def evaluate(
     `filters` and `file_options` are as in `Model.open`.
     """
     model = as_model(model)
-    dataset = model.open(data, split=split, filters=filters, **file_options)
+    dataset = labelled(model, data, limit, seed, split=split, filters=filters, **file_options)
+    return scored(model, dataset, backend, progress)
+
+
+def labelled(
+    model: Model, data: Any, limit: int | None = None, seed: int = 0, **opening: Any
+) -> Dataset:
+    """`Model.open` for data that is fit to score on, with its labels in the model's order."""
+    dataset = model.open(data, **opening)
     holds_events = intake.is_events(dataset.sample(0))  # which also refuses the wrong kind
     if dataset.labels is None:
         raise DataError("the data has no labels to score against")
@@ -71,8 +80,13 @@ def evaluate(
     if not holds_events:
         judged = intake.windows(dataset.limit(_JUDGED_SAMPLES), model.encoder, _JUDGED_SAMPLES)
         model.encoder.check_units(next(judged).pieces)
-    dataset = dataset.limit(limit, seed)
+    return dataset.limit(limit, seed)
 
+
+def scored(
+    model: Model, dataset: Dataset, backend: str, progress: Progress | None = None
+) -> Evaluation:
+    """Run data that is `labelled`, reading each sample once and in order."""
     readout, done, score, counted = model.readout, 0, 0.0, Counter[str]()
     assert dataset.labels is not None
     for values, run in model.runs(dataset, backend):

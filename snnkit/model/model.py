@@ -72,6 +72,10 @@ class Model(Record):
         """The number of classes, if that is what the readout decides on."""
         return self.readout.classes(self.network.output_shape)
 
+    def class_name(self, label: int) -> str:
+        """A class's name or, if the classes have none, its number."""
+        return self.class_names[label] if self.class_names else str(label)
+
     @property
     def batch_size(self) -> int:
         """How many samples, or windows of them, are run at once."""

@@ -9,7 +9,7 @@ from functools import partial
 from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,10 +43,27 @@ class Window(NamedTuple):
     """Whether this opens its input."""
 
 
+class InputAttack(Protocol):
+    """Changes the input, once that is on the model's sensor and before any filter."""
+
+    def image(self, image: Any) -> Any: ...
+
+    def stream(
+        self, chunks: Iterable[Recording], stride_us: int | None, live: bool
+    ) -> Iterator[Recording]: ...
+
+
 def stage_of(model: Model) -> Any:
     """The part of the model that takes raw input, and so sets its windows."""
     stage = model.encoder.framer if isinstance(model.encoder, Framed) else model.encoder
     return stage.bins if isinstance(stage, BinFrames) else stage
+
+
+def window_us(stage: TimeBins | EventFrames | LaneFrames) -> int:
+    """The time that one decision covers, or 0 if that goes by a number of events."""
+    if isinstance(stage, TimeBins):
+        return (stage.held or stage.steps) * stage.bin_us
+    return DURATION_US if isinstance(stage, LaneFrames) else stage.window_us or 0
 
 
 def expanded(given: Input, model: Model) -> Sequence[Input]:
@@ -77,11 +94,17 @@ class Slider:
     stride_us: int | None
     fit: str | None
     reading: Mapping[str, Any]
+    attack: InputAttack | None = None
 
     def __call__(self, given: Input) -> Iterator[Window]:
         if isinstance(given, Path) and (is_image(given) or given.suffix.lower() == ".npz"):
-            return self._images(given)
+            return map(self._attacked, self._images(given))
         return self._recording(given)
+
+    def _attacked(self, window: Window) -> Window:
+        if not self.attack:
+            return window
+        return window._replace(pieces=[self.attack.image(image) for image in window.pieces])
 
     def _images(self, path: Path) -> Iterator[Window]:
         if self.filters != self.model.filters or self.stride_us:
@@ -116,22 +139,34 @@ class Slider:
                 seen[0] += len(chunk)
                 yield chunk
 
+        def fed(chunks: Iterable[Recording]) -> Iterator[Recording]:
+            if not self.attack:
+                return counted(chunks)
+            rule, chunks = self._opened(name, counted(chunks))
+            fitted = (fitting.fit_events(chunk, stage.size, rule) for chunk in chunks)
+            return self.attack.stream(fitted, self.stride_us, not isinstance(given, Path))
+
         options = {**self.reading, "default_size": stage.size}
         if isinstance(given, Path):
             read = partial(read_chunks, given, **options)
-            chunks = filters.stream(self.filters, lambda: counted(read()))
+            chunks = filters.stream(self.filters, lambda: fed(read()))
         elif any(isinstance(f, filters.Mask) and not f.window_us for f in self.filters):
             raise OptionError("on a stream a mask filter needs a window, such as mask:window=1s")
         else:
-            chunks = filters.stream(self.filters, counted(read_stream(given, **options)))
-        first = next(chunks)
+            chunks = filters.stream(self.filters, fed(read_stream(given, **options)))
+        rule, chunks = self._opened(name, chunks)
+        told = 0
+        for index, (span, pieces) in enumerate(self._cut(stage, chunks, rule)):
+            yield Window(name, pieces, span.start_us, span.stop_us, seen[0] - told, not index)
+            told = seen[0]
+
+    def _opened(self, name: str, chunks: Iterator[Recording]) -> tuple[str, Iterator[Recording]]:
+        """The rule that fits chunks to the model's sensor, and the chunks."""
+        first, stage = next(chunks), stage_of(self.model)
         if not first.duration_us:
             raise DataError(f"{name} has no events")
         rule = fitting.rule_for(first.size, stage.size, self.fit, isinstance(stage, LaneFrames))
-        told = 0
-        for index, (span, pieces) in enumerate(self._cut(stage, chain([first], chunks), rule)):
-            yield Window(name, pieces, span.start_us, span.stop_us, seen[0] - told, not index)
-            told = seen[0]
+        return rule, chain([first], chunks)
 
     def _cut(
         self, stage: TimeBins | EventFrames | LaneFrames, chunks: Iterable[Recording], rule: str
@@ -143,8 +178,7 @@ class Slider:
             return
         chunks = (fitting.fit_events(chunk, stage.size, rule) for chunk in chunks)
         if isinstance(stage, TimeBins):
-            length_us = (stage.held or stage.steps) * stage.bin_us
-            for span in self._slid(chunks, length_us, stage.first_us):
+            for span in self._slid(chunks, window_us(stage), stage.first_us):
                 held = by_time([span], stage.bin_us, pieces=stage.held)
                 yield span, list(held) if stage.held else [span]
         elif not self.stride_us:

@@ -23,11 +23,12 @@ from snnkit.filters import Filters
 from snnkit.filters.chains import merged
 from snnkit.model import fitting
 from snnkit.model.model import Model, as_model
-from snnkit.model.sliding import Input, Slider, Window, expanded, stage_of
+from snnkit.model.sliding import Input, InputAttack, Slider, Window, expanded, stage_of
 
 _BATCH_RUNS = 64
 """Enough to spread the cost of a call, and few enough that lines keep coming."""
-_BATCH_LANE_IMAGES = 8
+_BATCH_SLOW_RUNS = 8
+"""The same for lane images, and for windows that are attacked."""
 
 
 class Decision(NamedTuple):
@@ -66,22 +67,24 @@ def decisions(
     filters: Filters = (),
     stride: str | None = None,
     fit: str | None = None,
+    attack: InputAttack | None = None,
     throughput: Throughput | None = None,
     **reading: Any,
 ) -> Generator[Decision, None, None]:
     """Decide on recordings, images, folders and pipes in turn; `-` is stdin.
 
     The back end is held until the generator ends or is closed. `throughput` is kept up to date.
+    `attack`, such as a `snnkit.attacks.streams.StreamAttack`, sits in front of the filters.
     """
     model, tally, began = as_model(model), throughput or Throughput(), time.perf_counter()
     if (stride_us := None if stride is None else parse_time_us(stride)) == 0:
         raise OptionError("the stride must be 1us or more")
     if fit is not None and fit not in fitting.RULES:
         raise OptionError(f"fit must be one of {', '.join(fitting.RULES)}, got {fit!r}")
-    slider = Slider(model, merged(filters, model.filters), stride_us, fit, reading)
+    slider = Slider(model, merged(filters, model.filters), stride_us, fit, reading, attack)
     sources = [source for given in inputs for source in expanded(_as_input(given), model)]
     windows = (window for source in sources for window in slider(source))
-    size = _BATCH_LANE_IMAGES if isinstance(stage_of(model), LaneFrames) else _BATCH_RUNS
+    size = _BATCH_SLOW_RUNS if attack or isinstance(stage_of(model), LaneFrames) else _BATCH_RUNS
     pooled = isinstance(stage_of(model), EventFrames)
     whole: Decision | None = None
     total: Any = 0.0
