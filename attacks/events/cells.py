@@ -17,13 +17,13 @@ Indices = NDArray[np.intp]
 class Cells(NamedTuple):
     """Rising edges, the last of which closes the last box. Each box has an OFF and an ON cell.
 
-    If `binary`, only the first event of a cell counts.
+    A cell is `full` at so many events, and further ones change nothing.
     """
 
     times: Edges
     rows: Edges
     columns: Edges
-    binary: bool
+    full: float
 
     @property
     def shape(self) -> tuple[int, int, int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,14 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.attacks import lanes
 from snnkit.attacks.events.cells import Cells, Edges
 from snnkit.attacks.target import Answers, Target
+from snnkit.datasets.simulator.lanes import GREY_PER_EVENT
 from snnkit.encoding import BinFrames, EventFrames, Framed, TimeBins
+from snnkit.encoding.lanes import area_resize
 from snnkit.errors import OptionError
 from snnkit.events import Recording
 from snnkit.filters import apply
 
 Slope = NDArray[np.float32]
+_LANE_GREY = GREY_PER_EVENT / 255
 
 
 class EventGradient(NamedTuple):
@@ -49,18 +54,20 @@ def by_events(target: Target, recording: Recording, cells: Cells | None = None) 
     encoder, seen = model.encoder, apply(model.filters, recording)
     grid = encoder.framer if isinstance(encoder, Framed) else encoder
     grid = grid.bins if isinstance(grid, BinFrames) else grid
-    if not isinstance(grid, TimeBins | EventFrames):
+    if not isinstance(grid, TimeBins | EventFrames | lanes.LaneEvents):
         raise OptionError("a gradient by events needs a model that takes time bins or event frames")
-    pieces = grid.windows(seen)
+    pieces = list(grid.windows(seen))
     if isinstance(encoder, Framed):
         slope, answer = twin.by_images(target, encoder.coder, encoder.framer(pieces))
     else:
         slope, answer = twin.by_spikes(target, grid(pieces))
     if isinstance(grid, TimeBins):
-        windows, binary = list(_of_bins(grid, pieces, slope)), not grid.sends_graded
+        windows, full = list(_of_bins(grid, pieces, slope)), math.inf if grid.sends_graded else 1
+    elif isinstance(grid, EventFrames):
+        windows, full = list(_of_frames(grid, pieces, slope)), math.inf
     else:
-        windows, binary = list(_of_frames(grid, pieces, slope)), False
-    cells = cells or _common_cells(recording, windows, binary)
+        windows, full = [_of_lanes(seen, slope)], math.ceil(1 / _LANE_GREY)
+    cells = cells or _common_cells(recording, windows, full)
     return EventGradient(cells, _summed(windows, cells).ravel(), seen, answer)
 
 
@@ -81,6 +88,14 @@ def _of_frames(frames: EventFrames, pieces: list[Recording], slopes: Slope) -> I
             times[0] = piece.start_us
         planes = slope.reshape(frames.channels, -1, *frames.shape[1:]) * signs
         yield _Window(times, *_area(frames, *frames._corner(piece)), planes)
+
+
+def _of_lanes(view: Recording, slope: Slope) -> _Window:
+    width, height = view.size
+    # Enlarging by area is the transpose of shrinking, but for the ratio of the areas.
+    by_pixel = area_resize(slope, view.size) * (_LANE_GREY * slope.size / (width * height))
+    times = _even(view.start_us, view.duration_us, 1)
+    return _Window(times, _even(0, height, height), _even(0, width, width), by_pixel)
 
 
 def _unscaled(frames: EventFrames, pieces: list[Recording], slopes: Slope) -> NDArray[Any]:
@@ -106,7 +121,7 @@ def _even(start: int, length: int, parts: int) -> Edges:
     return start - (-np.arange(parts + 1, dtype=np.int64) * length // parts)
 
 
-def _common_cells(recording: Recording, windows: list[_Window], binary: bool) -> Cells:
+def _common_cells(recording: Recording, windows: list[_Window], full: float) -> Cells:
     """Cut the whole recording wherever any window has an edge."""
     width, height = recording.size
     spans = (recording.start_us, recording.stop_us), (0, height), (0, width)
@@ -114,7 +129,7 @@ def _common_cells(recording: Recording, windows: list[_Window], binary: bool) ->
         np.unique(np.concatenate([span, *(window[axis] for window in windows)]).clip(*span))
         for axis, span in enumerate(spans)
     )
-    return Cells(times, rows, columns, binary)
+    return Cells(times, rows, columns, full)
 
 
 def _summed(windows: list[_Window], cells: Cells) -> Slope:

@@ -49,8 +49,7 @@ class Sparse(EventAttack):
         homes = cells.of(clean.events)
         places = ranks(homes)
         levels = np.bincount(homes, minlength=cells.size).astype(np.float32)
-        most = 1 if cells.binary else np.inf
-        levels = np.minimum(levels, most)
+        levels = np.minimum(levels, cells.full)
         starts = cells.times[:-1] - clean.start_us
         chosen = (starts >= (self.from_us or 0)) & (starts < (self.to_us or MAX_TIME_US))
         mask = np.repeat(chosen, np.prod(cells.shape[1:]))
@@ -58,10 +57,10 @@ class Sparse(EventAttack):
         for iteration in range(self.iterations):
             if iteration:
                 _, slope, _, answer = by_events(target, attacked, cells)
-            slope *= mask & np.where(slope > 0, perturbed > 0, perturbed < most)
+            slope *= mask & np.where(slope > 0, perturbed > 0, perturbed < cells.full)
             if answer.fooled[0] or not slope.any():
                 break
-            perturbed = (perturbed - slope / np.abs(slope).max() * self.rate).clip(0, most)
+            perturbed = (perturbed - slope / np.abs(slope).max() * self.rate).clip(0, cells.full)
             change = (np.rint(perturbed) - levels).astype(np.int32)
             raised = np.flatnonzero(change > 0)
             added = cells.events_in(np.repeat(raised, change[raised]), target.rng)
