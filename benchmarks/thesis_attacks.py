@@ -23,7 +23,7 @@ def main():
     parser.add_argument("model")
     parser.add_argument("data")
     parser.add_argument("--split", default="train")
-    parser.add_argument("--limit", type=int, default=100, help="take the first so many")
+    parser.add_argument("--limit", type=int, default=100, help="the most recordings to take")
     parser.add_argument("--unlabelled", action="store_true")
     parser.add_argument("--attack", action="append")
     parser.add_argument("--filter", action="append")
@@ -36,8 +36,8 @@ def main():
         samples = [bare.subject(snnkit.read_recording(path)) for path in paths]
         labels = bare.model.predict(samples)
     else:
-        data = snnkit.load_data(options.data, split=options.split)
-        samples, labels = next(iter(data.batches(options.limit)))
+        data = snnkit.load_data(options.data, split=options.split).limit(options.limit)
+        samples, labels = next(data.batches(len(data)))
 
     def scores(sample, label):
         return [victim.scores(victim.values([sample]), label)[0] for victim in victims]

@@ -60,7 +60,7 @@ def test_a_page_runs(page, given):
     run_page(page, given)
 
 
-@pytest.mark.parametrize("page", ["docs/data.md", "docs/formats.md"])
+@pytest.mark.parametrize("page", ["docs/data.md", "docs/formats.md", "docs/attacks.md"])
 def test_a_page_on_events_runs(page, tmp_path, monkeypatch):
     if "from tonic" in (ROOT / page).read_text():
         pytest.importorskip("tonic")
