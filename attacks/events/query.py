@@ -20,7 +20,7 @@ from snnkit.events import EVENT, Recording
 from snnkit.model.sliding import stage_of
 
 _AT_ONCE = 8
-_PATIENCE = 16
+_PATIENCE = 8
 """Paring ends after this many vain tries in a row for each patch."""
 _FLASHES_A_FRAME = 4
 _PATCH_EVENTS = 1 << 15
@@ -52,14 +52,15 @@ class Patch(NamedTuple):
             events[name] = values
         return edited(recording, events.ravel())
 
-    def halved(self, rng: np.random.Generator) -> Patch | None:
-        """Either half along any axis, or None if there is no more to halve."""
+    def cut(self, rng: np.random.Generator) -> Patch | None:
+        """Less a half, a quarter or an eighth at one end of one axis. None if it is one cell."""
         if not (long := [axis for axis, along in enumerate(self) if len(along) > 1]):
             return None
         axis = long[rng.integers(len(long))]
-        along, middle = self[axis], len(self[axis]) // 2
-        half = along[:middle] if rng.random() < 0.5 else along[middle:]
-        return self._replace(**{self._fields[axis]: half})
+        along = self[axis]
+        lost = max(1, len(along) >> int(rng.integers(1, 4)))
+        left = along[:-lost] if rng.random() < 0.5 else along[lost:]
+        return self._replace(**{self._fields[axis]: left})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -105,13 +106,13 @@ class Query(EventAttack):
         return kept, bool(fooled)
 
     def _pared(self, target: Target, patches: list[Patch]) -> list[Patch]:
-        """Drop or halve one patch at a time, for as long as the model stays fooled."""
+        """Drop or cut one patch at a time, for as long as the model stays fooled."""
         rng, failures = target.rng, 0
         while patches and failures < _PATIENCE * len(patches) and self._batch(target):
             index = int(rng.integers(len(patches)))
             before, after = patches[:index], patches[index + 1 :]
-            halves = {patches[index].halved(rng): None for _ in range(3)}
-            options = [[], *([half] for half in halves if half)][: self._batch(target)]
+            smaller = {patches[index].cut(rng): None for _ in range(3)}
+            options = [[], *([part] for part in smaller if part)][: self._batch(target)]
             base = _patched(target.sample, before)
             fooled, margin = target.ask([_patched(base, option + after) for option in options])
             if fooled.any():
@@ -144,10 +145,10 @@ def _in_view(target: Target) -> Patch:
 
 
 def _drawn(view: Patch, rng: np.random.Generator) -> Patch:
-    """A random part of `view`. One that erases is larger, as it meets few events."""
+    """A random part of `view`. One that erases is larger, up to all of it: it meets few events."""
     removes = rng.random() < _REMOVING_SHARE
-    low, high = (0.15, 0.6) if removes else (0.04, 0.3)
-    shares = (*low * (high / low) ** rng.random(2), rng.uniform(0.2, 1))
+    low, high = (0.15, 1.5) if removes else (0.04, 0.3)
+    shares = (*low * (high / low) ** rng.random(2), rng.uniform(0.2, 1.4))
     parts = []
     for along, share in zip(view, shares, strict=False):
         length = min(max(round(share * len(along)), 2), len(along))
@@ -159,5 +160,5 @@ def _drawn(view: Patch, rng: np.random.Generator) -> Patch:
     polarities = (range(1), range(1, 2), range(2))[rng.integers(3)]
     patch = Patch(columns, rows, times, polarities)
     while np.prod([len(along) for along in patch]) > _PATCH_EVENTS:
-        patch = patch.halved(rng) or patch
+        patch = patch.cut(rng) or patch
     return patch

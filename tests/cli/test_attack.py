@@ -193,6 +193,15 @@ def test_a_lane_model_is_attacked_by_iou():
     assert all(np.all(line["mask"]) for line in lines)
 
 
+def test_query_fools_the_shipped_model_in_the_window_that_it_reads():
+    rng = np.random.default_rng(0)
+    columns = (rng.integers(top, size=3000) for top in (60, 50, 100_000, 2))
+    snnkit.write_recording("car.dat", Recording.of(make_events(*columns), (120, 100), 0, 100_000))
+    line = "deploy carsnn-lite car.dat --backend engine"
+    pairs = zip(answers(line), answers(f"{line} --attack query"), strict=True)
+    assert [clean["t_us"] for clean, attacked in pairs if clean != attacked] == [50_000]
+
+
 def test_an_imported_network_needs_only_an_encoder():
     assert run("export bins.h5 -o bare.nir").exit_code == 0
     assert "export --encoder" in run("evaluate bare.nir data --attack frame").stderr
