@@ -45,13 +45,13 @@ def changes_between(clean: Recording, attacked: Recording) -> Changes:
     gone, new = _rough_differences(clean, attacked)
     if not len(gone) or not len(new):
         return Changes(len(new), len(gone))
-    gone, new, moves = _differences(clean, attacked)
+    gone, new, moves = differences(clean, attacked)
     return Changes(len(new) - moves, len(gone) - moves, moves)
 
 
 def trimmed(clean: Recording, attacked: Recording, budget: int) -> Recording:
     """`clean` with `budget` of the changes that lead to `attacked`, taken evenly from them all."""
-    gone, new, moves = _differences(clean, attacked)
+    gone, new, moves = differences(clean, attacked)
     total = len(gone) + len(new) - moves
     chosen = evenly(budget, total)
     # The changes are numbered: moves, removals, additions.
@@ -70,7 +70,7 @@ def _taken(events: Events, index: NDArray[Any]) -> Events:
     return np.asarray(np.ascontiguousarray(events).view(_RECORD)[index].view(EVENT))
 
 
-def _differences(
+def differences(
     clean: Recording, attacked: Recording
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], int]:
     """The indices of the events that only one of the two has, and how many lead both as pairs."""
