@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,28 +10,29 @@ import numpy as np
 from snnkit.attacks.base import MAX_QUERIES, EventAttack
 from snnkit.attacks.changes import Changes, changes_between, edited
 from snnkit.attacks.events.edits import EDIT, Editor, Edits
-from snnkit.attacks.events.gradients import by_events
+from snnkit.attacks.events.gradients import EventGradient, by_events
 from snnkit.attacks.target import Target
 from snnkit.events import MAX_TIME_US, Recording
 
 MAX_ROUNDS = 1000
 _FIRST_STEP = 6
-_GROWTH = 0.6
+_GROWTH = 0.4
 """Each step makes this many edits for each one so far."""
 _LONGEST_STEP = 1 << 16
+_MOMENTUM = 0.85
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Adaptive(EventAttack):
     """Makes the edits that the gradient favours, in growing steps, and then undoes what it can.
 
-    It takes at most `rounds` gradients to fool the model, and `prune` queries to undo edits.
+    It takes at most `rounds` steps to fool the model, and `prune` queries to undo edits.
     With `shift_us` it adds and removes nothing, and moves no event further than that.
     """
 
     name = "adaptive"
     knows_filters = uses_gradient = minimises = True
-    rounds: int = 20
+    rounds: int = 30
     prune: int = 24
     shift_us: int | None = None
 
@@ -40,22 +42,29 @@ class Adaptive(EventAttack):
 
     def propose(self, target: Target) -> Recording:
         editor = Editor(target.sample, target.victim.model.filters, self.shift_us, target.rng)
-        edits, now, cells = np.zeros(0, EDIT), target.sample, None
-        if target.answers(target.clean_values).fooled[0]:
-            return editor.made(edits)
-        for _ in range(self.rounds):
-            gradient = by_events(target, now, cells)
-            cells, before = gradient.cells, len(edits)
-            count = min(max(_FIRST_STEP, int(_GROWTH * before)), _LONGEST_STEP)
-            edits = np.concatenate([edits, editor.best(gradient, edits, now, count)])
-            if target.ask([now := editor.made(edits)]).fooled[0]:
-                worth = editor.worth(by_events(target, now, cells), edits)
-                edits = self._pruned(target, editor, edits[np.argsort(-worth, kind="stable")])
+        edits = closest = np.zeros(0, EDIT)
+        now, trend, least = editor.made(edits), None, np.inf
+        for left in range(self.rounds, -1, -1):
+            trend = _followed(target, now, trend)
+            worth = editor.worth(trend, edits)
+            order = np.argsort(-worth, kind="stable")
+            edits, worth = edits[order], worth[order]
+            if trend.answer.fooled[0]:
+                closest = self._pruned(target, editor, edits)
                 break
+            if trend.answer.margin[0] <= least:
+                closest, least = edits, trend.answer.margin[0]
             # Pruning may yet bring twice the budget within it.
-            if self.budget is not None and len(edits) >= 2 * self.budget:
+            if not left or (self.budget is not None and len(edits) >= 2 * self.budget):
                 break
-        return editor.made(edits[: self.budget])
+            step = min(max(_FIRST_STEP, int(_GROWTH * len(edits))), _LONGEST_STEP)
+            offers = editor.best(trend, edits, now, 2 * step)
+            # Edits that have turned out far worse than those on offer give way to them.
+            bar = offers["worth"][-1] / 2 if len(offers) else 0
+            swapped = min(int((worth < bar).sum()), step)
+            edits = np.concatenate([edits[: len(edits) - swapped], offers[: step + swapped]])
+            now = editor.made(edits)
+        return editor.made(self._affordable(target.sample, editor, closest))
 
     def enforce(self, clean: Recording, proposed: Recording) -> tuple[Recording, Changes]:
         held, changes = super().enforce(clean, proposed)
@@ -63,6 +72,18 @@ class Adaptive(EventAttack):
             return held, changes
         held = _only_shifted(clean, held, self.shift_us)
         return held, changes_between(clean, held)
+
+    def _affordable(self, clean: Recording, editor: Editor, edits: Edits) -> Edits:
+        """The best edits that the budget pays for, since one cut off from its escorts is lost."""
+        if self.budget is None:
+            return edits
+
+        def cost(count: int) -> int:
+            return changes_between(clean, editor.made(edits[:count])).total
+
+        if cost(len(edits)) <= self.budget:
+            return edits
+        return edits[: bisect_right(range(len(edits)), self.budget, key=cost) - 1]
 
     def _pruned(self, target: Target, editor: Editor, edits: Edits) -> Edits:
         """Undo runs of edits from the end, the least worth, in halves while the model is fooled."""
@@ -79,6 +100,17 @@ class Adaptive(EventAttack):
             else:
                 stop = start
         return edits
+
+
+def _followed(target: Target, now: Recording, trend: EventGradient | None) -> EventGradient:
+    """The gradient at `now` with momentum: one alone holds for a few events only."""
+    gradient = by_events(target, now, trend.cells if trend else None)
+    slope = gradient.slope
+    if not slope.any():  # a silent network shows no way, so any will do to wake it
+        slope = target.rng.standard_normal(len(slope), np.float32)
+    slope /= np.abs(slope).max(initial=0)  # or the squares of a faint slope would vanish
+    slope /= np.linalg.norm(slope)
+    return gradient._replace(slope=slope + _MOMENTUM * trend.slope if trend else slope)
 
 
 def _only_shifted(clean: Recording, attacked: Recording, shift_us: int) -> Recording:

@@ -30,8 +30,8 @@ class Sparse(EventAttack):
 
     name = "sparse"
     uses_gradient = True
-    iterations: int = keyed("n", 10)
-    rate: float = 1.0
+    iterations: int = keyed("n", 20)
+    rate: float = 0.25
     from_us: int | None = None
     to_us: int | None = None
 
