@@ -47,7 +47,7 @@ def by_spikes(target: Target, spikes: NDArray[Any]) -> Gradient:
     if not isinstance(readout, Sum):
         raise OptionError(f"the readout {type(readout).__name__} has no gradient")
     if Trainable not in shared:
-        shared[Trainable] = Trainable(model.network, rule=_rules(model.network), learn=()).eval()
+        shared[Trainable] = Trainable(model.network, rule=rules_for(model.network), learn=()).eval()
     target.queries += 1
     inputs = torch.from_numpy(np.array(spikes, np.float32)).requires_grad_()
     with torch.enable_grad():
@@ -109,7 +109,7 @@ def _soft_iou(readout: PixelMask, values: Tensor, truth: Any) -> Tensor:
     return (both + 1) / (marked.sum() + wanted.sum() - both + 1)
 
 
-def _rules(network: Network) -> dict[str, Rule]:
+def rules_for(network: Network) -> dict[str, Rule]:
     """Surrogates no narrower than one input spike, which would jump over them."""
     rules: dict[str, Rule] = {}
     for population in network.populations:
