@@ -89,5 +89,5 @@ class Harness:
         subject, label = victim.subject(sample), lanes.shrunk(victim.model, label)
         content = np.ascontiguousarray(getattr(subject, "events", subject)).view(np.uint8)
         return Target(
-            victim, subject, label, np.random.default_rng([self.seed, zlib.crc32(content)])
+            victim, subject, label, np.random.default_rng([self.seed, zlib.crc32(content.data)])
         )
