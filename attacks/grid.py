@@ -56,14 +56,18 @@ class Grid:
         """The trials of an item of a `Dataset`, by row and column. The first row is clean."""
         return [[_trial(*pair) for pair in row] for row in self.outcomes(item)]
 
+    def labelled(self, item: Any) -> tuple[Any, Any]:
+        """The sample as attacks take it, and its label or else the model's clean decision."""
+        victim = self.harnesses[0].victim
+        if isinstance(item, tuple):
+            return victim.subject(item[0]), item[1]
+        values = victim.behind(self.model.filters).values([sample := victim.subject(item)])
+        return sample, self.model.readout.decide(values)[0]
+
     def outcomes(self, item: Any) -> Iterator[list[tuple[Outcome, Outcome]]]:
         """For each row and column, the outcome, and that of the attempt on the bare model."""
         bare = self.harnesses[0]
-        sample, label = item if isinstance(item, tuple) else (item, None)
-        sample = bare.victim.subject(sample)
-        if label is None:
-            values = bare.victim.behind(self.model.filters).values([sample])
-            label = self.model.readout.decide(values)[0]
+        sample, label = self.labelled(item)
         for attack in (None, *self.attacks):
             with _repeatable(attack):
                 blind = (

@@ -50,6 +50,8 @@ def _signs(
     # A rival that spends more than the gradient attacks may proves nothing about the gradient.
     budgets = [getattr(attacks[row], "budget", None) for row in guided]
     allowed = max(np.inf if budget is None else budget for budget in budgets)
+    if not allowed:
+        return
     least = np.where(here.fooled, here.changes, np.inf)[guided].min(axis=0)
 
     for row, attack in attacks.items():

@@ -12,8 +12,7 @@ from snnkit.attacks.base import Attack
 from snnkit.attacks.catalogue import parse
 from snnkit.attacks.grid import Grid, Trial
 from snnkit.attacks.verdict import Robustness
-from snnkit.datasets import Dataset
-from snnkit.errors import DataError
+from snnkit.attacks.victim import Victim
 from snnkit.events import Recording
 from snnkit.files import PathLike
 from snnkit.filters import (
@@ -63,11 +62,13 @@ def robustness(
     rows = tuple(dict.fromkeys(map(parse, _listed(attacks) or USUAL_ATTACKS)))
     chains = [chain(column) for column in _listed(filters)]
     whole = replace(model, filters=()).open(data, split=split, **file_options)
-    if not intake.is_events(whole.sample(0)):
-        raise DataError(f"these attacks act on events, but {whole.name} holds images")
+    victim = Victim(model)
+    for attack in rows:
+        attack.check(victim.model, victim.subject(whole.sample(0)))
     if model.classes:
         whole = whole.for_classes(model.classes, model.class_names)
-    columns = dict.fromkeys([(), tuple(model.filters), *(chains or usual_filters(whole))])
+    chains = chains or usual_filters(map(victim.subject, intake.one_by_one(whole.limit(_SURVEYED))))
+    columns = dict.fromkeys([(), tuple(model.filters), *chains])
     grid = Grid(model, rows, tuple(columns), threat_model, seed)
     chosen = whole.limit(limit, seed)
     found = np.array(resumable_map(grid, chosen, progress), np.float64)
@@ -76,16 +77,17 @@ def robustness(
     return Robustness(grid, chosen, len(whole), Trial(*fields))
 
 
-def usual_filters(data: Dataset) -> list[tuple[Filter, ...]]:
+def usual_filters(recordings: Iterable[Recording]) -> list[tuple[Filter, ...]]:
     """One filter of each kind. What counts as a busy pixel is read off the clean recordings."""
-    recordings: list[Recording] = data.limit(_SURVEYED).samples()
-    counts = []
-    for events in (recording.events for recording in recordings):
+    counts, durations_us = [], []
+    for recording in recordings:
+        events = recording.events
+        durations_us.append(recording.duration_us)
         pixels = events["y"].astype(np.int64) << 16 | events["x"]
         _, owners, seen = np.unique(pixels, return_inverse=True, return_counts=True)
         counts.append(np.quantile(seen[owners], _PASSED_SHARE) if len(events) else 1)
     busy = _rounded(max(2, np.quantile(counts, 0.75)))
-    gap_us = _rounded(np.median([recording.duration_us for recording in recordings]) / busy)
+    gap_us = _rounded(np.median(durations_us) / busy)
     hot = HotPixel(min(gap_us, MAX_PERIOD_US), max(2, busy // 2))
     return [(BackgroundActivity(),), (Mask(busy),), (SpatioTemporalCorrelation(2),), (hot,)]
 

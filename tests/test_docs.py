@@ -72,8 +72,8 @@ def test_a_page_on_events_runs(page, tmp_path, monkeypatch):
     run_page(page, {})
 
 
-@pytest.mark.parametrize("page", ["docs/training.md", "docs/recipes.md"])
-def test_a_page_on_training_runs(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["docs/training.md", "docs/recipes.md", "docs/robustness.md"])
+def test_a_page_that_makes_its_own_data_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for recipe in re.findall(r"```toml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
         Path("mine.toml").write_text(recipe)

@@ -1,5 +1,5 @@
 """Self-contained HTML reports."""
 
-from snnkit.report.page import Page, Picture, Section, Table
+from snnkit.report.page import HeatMap, Page, Picture, Section, Strip, Table
 
-__all__ = ["Page", "Picture", "Section", "Table"]
+__all__ = ["HeatMap", "Page", "Picture", "Section", "Strip", "Table"]

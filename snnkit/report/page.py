@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from snnkit.files import PathLike, atomic_path
@@ -33,11 +33,38 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Strip:
+    """Pictures that stay side by side, under a title of their own."""
+
+    title: str
+    pictures: Sequence[Picture]
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A figure, a smaller one under it, and the CSS colours of their ground and ink."""
+
+    figure: str
+    detail: str
+    ground: str
+    ink: str
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """Named rows of tiles."""
+
+    tiles: Mapping[str, Sequence[Tile]]
+    header: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Section:
     """Tables and pictures that flow side by side, under a title and a line of explanation."""
 
     title: str
-    blocks: Sequence[Table | Picture]
+    blocks: Sequence[Table | Picture | Strip | HeatMap]
     text: str = ""
 
 

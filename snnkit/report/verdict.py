@@ -61,7 +61,7 @@ def needed_table(result: Robustness) -> Table:
 def cost_table(result: Robustness) -> Table:
     rows, bare = labels(result.scores.rows), result.scores.columns[0]
     costs = {rows[row]: result.cost(row, bare) for row in result.scores.rows[1:-1]}
-    cells = [[label, *(round(n, 1) for n in cost.values())] for label, cost in costs.items()]
+    cells = [[label, *(round(n) for n in cost.values())] for label, cost in costs.items()]
     return Table(cells, ["attack", *next(iter(costs.values()))])
 
 

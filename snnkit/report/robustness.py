@@ -1,0 +1,143 @@
+"""The page that shows a model under attack."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter
+
+from snnkit.attacks.changes import differences
+from snnkit.attacks.harness import Outcome
+from snnkit.attacks.scores import WORST
+from snnkit.attacks.verdict import Robustness
+from snnkit.events import Events, Recording
+from snnkit.filters import apply
+from snnkit.model import Model
+from snnkit.model.sliding import stage_of
+from snnkit.report import pictures, verdict
+from snnkit.report.page import Page, Picture, Section, Strip
+from snnkit.report.scores import budget_curves, heat_map
+from snnkit.report.text import duration
+
+_FRAME_WIDTH, _WIDE_FRAME_WIDTH = 112, 350
+_POINTS = 200
+_KEPT, _ADDED, _GONE = (52, 64, 82), (230, 70, 13), (38, 103, 217)
+_FEW = 0.005
+"""Changes on less than this share of the pixels are drawn larger, or nobody would find them."""
+
+
+def robustness_page(name: str, result: Robustness) -> Page:
+    scores = result.scores
+    rows, columns = verdict.labels(scores.rows), verdict.labels(scores.columns)
+    budgets = _budgets(result)
+    axes = "budget, changed events", verdict.metric_name(scores)
+
+    worst = {label: result.by_budget(WORST, column, budgets) for column, label in columns.items()}
+    caption = "Each filter against the worst attack that keeps within a budget."
+    overview = budget_curves(budgets, worst, axes, (440, 370), caption)
+    each_filter = [
+        budget_curves(
+            budgets,
+            {rows[row]: result.by_budget(row, column, budgets) for row in _traced(result)},
+            axes,
+            (346, 240),
+            f"Filter: {column}",
+        )
+        for column in columns
+    ]
+    sections = [
+        Section(
+            verdict.heading(result), [heat_map(scores), overview], " ".join(verdict.legend(result))
+        ),
+        _example(result),
+        Section(
+            "Against the budget",
+            each_filter,
+            "A sample counts as clean until the budget covers the changes that an attack made.",
+        ),
+        Section(verdict.NEEDED, [verdict.needed_table(result)]),
+        Section(verdict.COSTS, [verdict.cost_table(result)]),
+    ]
+    return Page(f"{name} under attack", sections, verdict.doubts(result))
+
+
+def _traced(result: Robustness) -> list[str]:
+    searching = (a for a in result.grid.attacks if a.minimises or a.uses_gradient)
+    return [WORST, *map(str, searching)]
+
+
+def _budgets(result: Robustness) -> NDArray[np.float64]:
+    """From none to just past where the last of the curves stops falling."""
+    trials = result.trials
+    harmful = np.where(trials.score < trials.score[0], trials.changes, np.inf)
+    lowest = trials.score == trials.score.min(axis=0)
+    traced = [result.scores.rows.index(row) for row in _traced(result)[1:]]
+    ends = np.r_[np.where(lowest, harmful, np.inf).min(axis=0).ravel(), harmful[traced].ravel()]
+    top = 1.5 * ends[np.isfinite(ends)].max(initial=10)
+    return np.asarray(np.r_[0, np.unique(np.geomspace(1, top, _POINTS).round())])
+
+
+def _example(result: Robustness) -> Section:
+    """The grid keeps no recordings, so one sample is attacked again."""
+    grid, fooled = result.grid, result.trials.fooled[:, 0]
+    item = result.data[int((fooled.sum(axis=0) * ~fooled[0]).argmax())]
+    (sample, label), bare = grid.labelled(item), grid.harnesses[0]
+    clean, *attacked = ([outcome for outcome, _ in row] for row in grid.outcomes(item))
+    windows = list(stage_of(bare.victim.model).windows(sample))
+    span = max(sample.start_us, windows[0].start_us), min(sample.stop_us, windows[-1].stop_us)
+    width = _WIDE_FRAME_WIDTH if sample.size[0] > 2 * sample.size[1] else _FRAME_WIDTH
+
+    def frame(stage: str, shown: Recording, outcome: Outcome) -> Picture:
+        pixels = _changes(sample.between(*span), shown.between(*span))
+        return pictures.still(pixels, width, f"{stage}: {_decided(grid.model, outcome)}")
+
+    scores, strips, first = result.scores, [], frame("clean", sample, clean[0])
+    rows, columns = (list(verdict.labels(s).values()) for s in (scores.rows, scores.columns))
+    for row, outcomes in enumerate(attacked, 1):
+        means = scores.values[row].mean(axis=1)
+        best = int(means[1:].argmax()) + 1 if len(means) > 1 else 0
+        # An attack that sees the filter makes a recording for each, and this filter's is shown.
+        attempt = outcomes[best].attempt
+        frames = [first, frame("attacked", attempt.sample, bare.judge(attempt, sample, label))]
+        if best:
+            filtered = apply(grid.columns[best], attempt.sample)
+            frames.append(frame(columns[best], filtered, outcomes[best]))
+        strips.append(Strip(rows[row], frames, f"{attempt.changes.total:,} changes"))
+    text = (
+        f"The {duration(span[1] - span[0])} that the model reads of the sample that most attacks "
+        "fool, with each attack's best filter. Added events are orange, and removed ones blue."
+    )
+    return Section("Clean, attacked and filtered", strips, text)
+
+
+def _decided(model: Model, outcome: Outcome) -> str:
+    if not model.classes:
+        return f"IoU {outcome.score:.2f}"
+    label = int(outcome.decision)
+    name = model.class_names[label] if model.class_names else f"class {label}"
+    return f"{name}\N{NO-BREAK SPACE}{'✓' if outcome.score else '✗'}"
+
+
+def _changes(before: Recording, after: Recording) -> pictures.Pixels:
+    """`after` in grey, with what it gained and lost since `before` in colour."""
+    gone, new, _ = differences(before, after)
+
+    def counts(events: Events) -> NDArray[Any]:
+        places = events["y"].astype(np.intp) * before.size[0] + events["x"]
+        return np.bincount(places, minlength=np.prod(before.size)).reshape(before.size[::-1])
+
+    had, lost, gained = (
+        counts(before.events),
+        counts(before.events[gone]),
+        counts(after.events[new]),
+    )
+    full = np.percentile(had[had > 0], 90) if had.any() else 1
+    ink = np.sqrt(np.minimum((had - lost) / full, 1))[..., None]
+    pixels = np.asarray(255 - ink * np.subtract(255, _KEPT), np.uint8)
+    lost = lost > had / 2
+    few = np.count_nonzero(lost | (gained > 0)) < _FEW * had.size
+    for marked, colour in ((lost, _GONE), (gained > 0, _ADDED)):
+        pixels[maximum_filter(marked, max(1, max(had.shape) // 50) if few else 1)] = colour
+    return pixels
