@@ -17,7 +17,7 @@ from snnkit.parallel import thread_count
 
 BROKEN_IOU = 0.5
 """A mask counts as fooled once it has lost this share of its clean IoU."""
-_HELD_EVENTS = 1 << 20
+_HELD_EVENTS = 1 << 22
 
 
 class Answers(NamedTuple):
@@ -78,7 +78,9 @@ class Target:
         """
         overlay = Overlay(self.victim, self.sample)
         kept, least = None, np.inf
-        for batch in _growing_batches(additions, self.victim.at_once):
+        # Each try is merged into a copy of the sample.
+        most = min(self.victim.at_once, _HELD_EVENTS // max(len(self.sample), 1))
+        for batch in _growing_batches(additions, most):
             fooled, margin = self.answers(overlay.values(batch))
             if fooled.any():
                 self.queries += int(fooled.argmax()) + 1

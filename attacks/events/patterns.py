@@ -72,7 +72,8 @@ class Frame(Pattern):
         sample = target.sample
         border = np.ones(sample.size[::-1], np.bool_)
         border[1:-1, 1:-1] = False
-        cells = _cells(*np.nonzero(border), (_OFF, _ON))
+        rows, columns = np.nonzero(border)
+        cells = _cells(rows, columns, (_OFF, _ON))
         check_added(self, len(cells) * self._steps(sample))
         steps = np.arange(self._steps(sample))
         return edited(sample, self._lit(sample, cells, steps, 0 * steps))
