@@ -11,7 +11,7 @@ from snnkit.datasets.dataset import each
 from snnkit.datasets.simulator import simulated
 from snnkit.recipes.training import train
 
-_TRAINED, _ATTACKED, _EPOCHS = 1200, 16, 6
+_TRAINED, _ATTACKED, _EPOCHS = 1200, 32, 6
 
 
 def attack_demo(seed: int = 0, tell: Callable[[str], None] = print) -> Robustness:

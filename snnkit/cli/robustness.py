@@ -57,7 +57,7 @@ def robustness(
     """
     if report:
         check_writable(report, model, data)
-    drawn = {"limit": limit} if limit else {}
+    drawn: dict[str, Any] = {"limit": limit} if limit else {}
     with output.progress("Attacking") as progress:
         result = snnkit.robustness(model, data, progress=progress, **drawn, **settings)
     if as_json:

@@ -22,10 +22,10 @@ from snnkit.report.scores import budget_curves, heat_map
 from snnkit.report.text import duration
 
 _FRAME_WIDTH, _WIDE_FRAME_WIDTH = 112, 350
-_POINTS = 200
-_KEPT, _ADDED, _GONE = (52, 64, 82), (230, 70, 13), (38, 103, 217)
+_POINTS, _CANDIDATES = 200, 32
+_KEPT, _ADDED, _GONE = (52, 64, 82), (230, 70, 13), (125, 175, 240)
 _FEW = 0.005
-"""Changes on less than this share of the pixels are drawn larger, or nobody would find them."""
+"""Additions on less than this share of the pixels are drawn larger, or nobody would find them."""
 
 
 def robustness_page(name: str, result: Robustness) -> Page:
@@ -81,8 +81,7 @@ def _budgets(result: Robustness) -> NDArray[np.float64]:
 
 def _example(result: Robustness) -> Section:
     """The grid keeps no recordings, so one sample is attacked again."""
-    grid, fooled = result.grid, result.trials.fooled[:, 0]
-    item = result.data[int((fooled.sum(axis=0) * ~fooled[0]).argmax())]
+    grid, item = result.grid, _telling(result)
     (sample, label), bare = grid.labelled(item), grid.harnesses[0]
     clean, *attacked = ([outcome for outcome, _ in row] for row in grid.outcomes(item))
     windows = list(stage_of(bare.victim.model).windows(sample))
@@ -91,7 +90,7 @@ def _example(result: Robustness) -> Section:
 
     def frame(stage: str, shown: Recording, outcome: Outcome) -> Picture:
         pixels = _changes(sample.between(*span), shown.between(*span))
-        return pictures.still(pixels, width, f"{stage}: {_decided(grid.model, outcome)}")
+        return pictures.still(pixels, width, f"{stage}\n{_decided(grid.model, outcome)}")
 
     scores, strips, first = result.scores, [], frame("clean", sample, clean[0])
     rows, columns = (list(verdict.labels(s).values()) for s in (scores.rows, scores.columns))
@@ -106,10 +105,20 @@ def _example(result: Robustness) -> Section:
             frames.append(frame(columns[best], filtered, outcomes[best]))
         strips.append(Strip(rows[row], frames, f"{attempt.changes.total:,} changes"))
     text = (
-        f"The {duration(span[1] - span[0])} that the model reads of the sample that most attacks "
-        "fool, with each attack's best filter. Added events are orange, and removed ones blue."
+        f"The {duration(span[1] - span[0])} that the model reads of one sample, and each "
+        "attack's best filter. Added events are orange, and removed ones blue."
     )
     return Section("Clean, attacked and filtered", strips, text)
+
+
+def _telling(result: Robustness) -> Any:
+    """An item that is right behind every filter, that many attacks fool, and has much to see."""
+    fooled = result.trials.fooled
+    merit = (1 + fooled[:, 0].sum(axis=0)) / (1 + len(fooled) * fooled[0].sum(axis=0))
+    subject = result.grid.harnesses[0].victim.subject
+    candidates = np.argsort(-merit, kind="stable")[:_CANDIDATES]
+    shown = max(candidates, key=lambda i: merit[i] * len(subject(result.data.sample(i))) ** 0.5)
+    return result.data[shown]
 
 
 def _decided(model: Model, outcome: Outcome) -> str:
@@ -136,8 +145,7 @@ def _changes(before: Recording, after: Recording) -> pictures.Pixels:
     full = np.percentile(had[had > 0], 90) if had.any() else 1
     ink = np.sqrt(np.minimum((had - lost) / full, 1))[..., None]
     pixels = np.asarray(255 - ink * np.subtract(255, _KEPT), np.uint8)
-    lost = lost > had / 2
-    few = np.count_nonzero(lost | (gained > 0)) < _FEW * had.size
-    for marked, colour in ((lost, _GONE), (gained > 0, _ADDED)):
-        pixels[maximum_filter(marked, max(1, max(had.shape) // 50) if few else 1)] = colour
+    pixels[lost > had / 2] = _GONE
+    few = np.count_nonzero(gained) < _FEW * had.size
+    pixels[maximum_filter(gained > 0, max(1, max(had.shape) // 50) if few else 1)] = _ADDED
     return pixels

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import chain, cycle
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, to_hex
@@ -20,7 +21,7 @@ _SHADES = LinearSegmentedColormap.from_list(
     [(0, "#b5322a"), (0.35, "#ee9866"), (0.65, "#f7f0e3"), (0.85, "#a9cde3"), (1, "#5b9bcb")],
 )
 _DARK_BELOW = 0.2
-_LINES = "#1c2430", "#2667d9", "#e6590d", "#1a9e77", "#9353c4", "#c9a100", "#d9458b", "#7d8896"
+_LINES = "#cdd3db", "#2667d9", "#e6590d", "#1a9e77", "#9353c4", "#c9a100", "#d9458b", "#7d8896"
 
 
 def heat_map(scores: Scores) -> HeatMap:
@@ -48,13 +49,15 @@ def budget_curves(
     figure = Figure((size[0] / 100, size[1] / 100), layout="constrained")
     axes = figure.add_subplot(xlabel=names[0], ylabel=f"{names[1]}, %", ylim=(-2, 102))
     axes.set_prop_cycle(color=_LINES)
-    for name, scores in lines.items():
-        axes.step(budgets, 100 * scores, where="post", label=name, linewidth=1.7)
+    # Lines often coincide, so the first is a broad band, and later ones are thinner or broken.
+    styles = chain([(6, "-"), (2, "-"), (1.7, "-")], cycle([(1.5, "--"), (1.7, ":")]))
+    for (name, scores), (width, dashes) in zip(lines.items(), styles, strict=False):
+        axes.step(budgets, 100 * scores, dashes, where="post", label=name, linewidth=width)
     axes.set_xscale("symlog", linthresh=1, linscale=0.3)
     axes.set_xlim(0, budgets[-1])
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#eef1f4")
     axes.tick_params(labelsize=8)
-    axes.legend(frameon=False, fontsize=8, handlelength=1.2)
+    axes.legend(frameon=False, fontsize=8, handlelength=1.8)
     return pictures.rendered(figure, caption, size[0])
