@@ -100,7 +100,7 @@ def _growing_batches(additions: Iterable[Events], most: int) -> Iterator[list[Ev
     for events in additions:
         batch.append(events)
         held += len(events)
-        if len(batch) >= min(threads + done // 2, most) or held >= _HELD_EVENTS:
+        if len(batch) >= min(threads + done // 4, most) or held >= _HELD_EVENTS:
             yield batch
             batch, done, held = [], done + len(batch), 0
     if batch:
