@@ -88,7 +88,7 @@ def _loss(readout: Sum, values: Tensor, truth: Any) -> Tensor:
         return _log_odds(values.mean(0, keepdim=True), int(truth)).sum()
     # A window that votes against the truth already has nothing more to give.
     ballots = readout.ballots(values.detach().numpy())
-    return _log_odds(values, int(truth)) @ torch.from_numpy(ballots[:, int(truth)].copy())
+    return _log_odds(values, int(truth))[torch.from_numpy(ballots[:, int(truth)] > 0)].sum()
 
 
 def _log_odds(values: Tensor, truth: int) -> Tensor:
