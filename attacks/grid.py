@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -69,7 +69,7 @@ class Grid:
         bare = self.harnesses[0]
         sample, label = self.labelled(item)
         for attack in (None, *self.attacks):
-            with _repeatable(attack):
+            with one_torch_thread() if attack and attack.uses_gradient else nullcontext():
                 blind = (
                     bare.attempt(attack, sample, label) if attack else Attempt(sample, Changes(), 0)
                 )
@@ -91,11 +91,8 @@ def _trial(outcome: Outcome, transferred: Outcome) -> Trial:
 
 
 @contextmanager
-def _repeatable(attack: Attack | None) -> Iterator[None]:
+def one_torch_thread() -> Iterator[None]:
     """A gradient's last bits follow the thread count, and must be the same here as in a worker."""
-    if not (attack and attack.uses_gradient):
-        yield
-        return
     import torch
 
     before = torch.get_num_threads()

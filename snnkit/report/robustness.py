@@ -117,7 +117,7 @@ def _telling(result: Robustness) -> Any:
     merit = (1 + fooled[:, 0].sum(axis=0)) / (1 + len(fooled) * fooled[0].sum(axis=0))
     subject = result.grid.harnesses[0].victim.subject
     candidates = np.argsort(-merit, kind="stable")[:_CANDIDATES]
-    shown = max(candidates, key=lambda i: merit[i] * len(subject(result.data.sample(i))) ** 0.5)
+    shown = max(candidates, key=lambda i: merit[i] * len(subject(result.data.sample(i))) ** 0.25)
     return result.data[shown]
 
 

@@ -16,10 +16,10 @@ from snnkit.cli import main
 from snnkit.datasets import Dataset
 from snnkit.datasets.dataset import each
 from snnkit.datasets.formats import write_recording
-from snnkit.encoding import TimeBins
+from snnkit.encoding import Framed, LaneFrames, PoissonImage, TimeBins
 from snnkit.errors import OptionError
 from snnkit.events import Recording, make_events
-from snnkit.model import Model
+from snnkit.model import Model, PixelMask
 from snnkit.network import Dense, Graded, Input, Network, Population
 from snnkit.report.robustness import robustness_page
 from snnkit.report.verdict import labels
@@ -191,7 +191,7 @@ def test_labels_keep_only_what_tells_namesakes_apart():
 
 
 def test_markup_in_names_stays_text():
-    model = replace(MODEL, class_names=["<script>$x^", "[red]<b>"])
+    model = replace(MODEL, class_names=["<script>$x^", "<script>$x^<b>"])
     html = robustness_page("<i>", snnkit.robustness(model, DATA, attacks="frame", limit=2)).html()
     assert "&lt;script&gt;$x^" in html
     assert not any(tag in html for tag in ("<script>", "<b>", "<i>"))
@@ -221,3 +221,18 @@ def test_the_command_needs_no_flags_and_fits_the_terminal(tmp_path, monkeypatch)
         "low": pytest.approx(0.342, abs=1e-3),
         "high": 1,
     }
+
+
+def test_a_lane_model_is_scored_by_iou_on_its_images():
+    frames = LaneFrames(size=(64, 40), top=15, bottom=10, resize=(8, 2), mask_size=(8, 2))
+    populations = [Population("in", (1, 2, 8), Input()), Population("out", (2, 8), Graded())]
+    network = Network(populations, [Dense("in", "out", 2 * np.eye(16))])
+    encoder = Framed.of(frames, PoissonImage(frames.shape, 30))
+    model = Model(network, encoder, PixelMask(threshold=30, labels=frames))
+    images, masks = np.zeros((2, 1, 40, 64), np.float32), np.zeros((2, 40, 64), bool)
+    images[..., :16], masks[0, :, :24], masks[1, :, :32] = 1, True, True
+    data = Dataset(2, images.__getitem__, masks)
+    result = snnkit.robustness(model, data, attacks="uniform", filters="mask:t=1")
+    assert result.to_dict()["cells"][0]["iou"] == snnkit.evaluate(model, data).iou > 0.5
+    assert result.scores["clean", "mask:t=1"].mean == 0
+    assert "IoU 0." in robustness_page("lanes", result).html()
