@@ -5,6 +5,7 @@ from snnkit.filters.chains import FILTERS, Filters, apply, chain, parse, stream
 from snnkit.filters.mask import Mask
 from snnkit.filters.neighbours import BackgroundActivity, SpatioTemporalCorrelation
 from snnkit.filters.pixels import HotPixel, Refractory
+from snnkit.filters.surge import Surge
 
 __all__ = [
     "FILTERS",
@@ -16,6 +17,7 @@ __all__ = [
     "Mask",
     "Refractory",
     "SpatioTemporalCorrelation",
+    "Surge",
     "apply",
     "chain",
     "parse",

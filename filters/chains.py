@@ -13,10 +13,11 @@ from snnkit.filters.mask import Mask
 from snnkit.filters.neighbours import BackgroundActivity, SpatioTemporalCorrelation
 from snnkit.filters.pixels import HotPixel, Refractory
 from snnkit.filters.selection import Sample
+from snnkit.filters.surge import Surge
 
 FILTERS: dict[str, type[Filter]] = {
     kind.name: kind
-    for kind in (BackgroundActivity, SpatioTemporalCorrelation, Mask, HotPixel, Refractory)
+    for kind in (BackgroundActivity, SpatioTemporalCorrelation, Mask, HotPixel, Refractory, Surge)
 }
 
 Filters = str | Filter | Iterable[str | Filter]

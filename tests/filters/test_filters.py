@@ -22,6 +22,8 @@ SPECS = [
     "stcf:k=30,t=200us,s=6",
     "refractory:t=200us",
     "hot:t=300us,n=2",
+    "surge:s=2,rise=40us,t=400us,k=1,r=2",
+    "surge:s=0,rise=100us,t=900us,k=0,r=1",
     "mask:t=6",
     "mask:t=1,window=130us",
     "mask:t=2,window=700us,bin=300us",
@@ -62,6 +64,16 @@ def plain_hot_pixel(events, f, start_us):
         buckets[x, y] = min(level, 2 * f.burst), t
 
 
+def plain_surge(events, f, start_us):
+    past = []
+    for x, y, t, p in events:
+        past = [event for event in past if t - event[2] <= f.window_us]
+        near = (e for e in past if e[3] == p and max(abs(e[0] - x), abs(e[1] - y)) <= f.radius)
+        new = [t - event[2] <= f.rise_us for event in near]
+        yield new.count(False) >= f.support + f.ratio * new.count(True)
+        past.append((x, y, t, p))
+
+
 def plain_mask(events, f, start_us):
     def cell(x, y, t):
         return x, y, (t - start_us) // f.window_us if f.window_us else 0
@@ -78,6 +90,7 @@ PLAIN = {
     "refractory": plain_refractory,
     "hot": plain_hot_pixel,
     "mask": plain_mask,
+    "surge": plain_surge,
 }
 
 
@@ -195,6 +208,15 @@ def test_a_hot_pixel_in_the_last_row_and_column_is_removed(name):
     recording = Recording.of(make_events(127, 127, np.arange(1000) * 500, 1), (128, 128))
     kept = filters.apply(name, recording).events["t"]
     assert kept.tolist() == (list(range(0, 26_000, 500)) if name == "hot" else [])
+
+
+def test_surge_keeps_a_moving_edge_and_drops_a_patch_that_stcf_keeps():
+    x, y = np.indices((40, 8)).reshape(2, -1)
+    edge = make_events(x, y, 12_000 * x + y, 1)
+    patch = make_events(x, y, 10 * x + y, 1)
+    assert filters.parse("surge").keeps(edge)[x > 0].all()
+    assert not filters.parse("surge").keeps(patch).any()
+    assert filters.parse("stcf:k=2").keeps(patch).mean() > 0.9
 
 
 @pytest.mark.parametrize("spec", ["baf:t=10us", "stcf:k=1,t=10us"])
