@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import snnkit
-from snnkit.cli import options, output
+from snnkit.cli import hardening, options, output
 from snnkit.files import check_writable
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="Whether the attacker knows the filter: in C, but not in B.",
 )
+@hardening.options
 @options.split("test")
 @options.limit
 @options.seed
@@ -49,19 +50,33 @@ if TYPE_CHECKING:
 @options.report
 @options.as_json
 def robustness(
-    model: Path, data: Path, limit: int | None, report: Path | None, as_json: bool, **settings: Any
+    model: Path,
+    data: Path,
+    harden: bool,
+    saved: Path | None,
+    finetune: int,
+    limit: int | None,
+    report: Path | None,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Score an event model under each attack, behind each filter.
 
     Without --limit it draws 100 samples. If it is interrupted, the same command resumes.
     """
+    hardening.check(harden, saved, finetune)
     if report:
-        check_writable(report, model, data)
+        check_writable(report, model, data, saved)
+    scored: Any = data
+    facts = {}
+    if saved:
+        facts["hardening"], scored = hardening.run(model, data, saved, finetune, as_json, settings)
+        model, settings["split"] = saved, None
     drawn: dict[str, Any] = {"limit": limit} if limit else {}
     with output.progress("Attacking") as progress:
-        result = snnkit.robustness(model, data, progress=progress, **drawn, **settings)
+        result = snnkit.robustness(model, scored, progress=progress, **drawn, **settings)
     if as_json:
-        output.print_json(result.to_dict())
+        output.print_json(result.to_dict() | facts)
     else:
         print_verdict(result)
         if not limit and len(result.data) < result.available:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -22,9 +22,10 @@ from snnkit.datasets import load_data
 from snnkit.engine import Engine
 from snnkit.errors import OptionError
 from snnkit.model import Last, Model, Sum
+from snnkit.network import Network
 from snnkit.training import Activity, Trainable, Triangle
 from snnkit.training.loop import Optimisation, fit
-from snnkit.training.rules import Reset
+from snnkit.training.rules import Reset, Rule
 
 _BATCH = 64
 _LR = 0.1
@@ -82,22 +83,32 @@ class _Student(Trainable):
 
 
 def _student(start: Fit, data: Calibration) -> Trainable:
-    """A twin whose parameters are all of about size 1, so that one learning rate suits them."""
     network = start.model.network
-    names = [p.name for p in network.populations if p.name != network.input]
     free = {layer.name for layer in start.layers if not layer.selects}
+    frozen = {p.name for p in network.populations} - free - {network.input}
+    return student(network, start.model.encoder(data.fitted[:8]), _Counting(), frozen)
+
+
+def student(
+    network: Network, probe: NDArray[Any], rule: Rule | Mapping[str, Rule], frozen: set[str]
+) -> Trainable:
+    """A twin whose parameters are all of about size 1, so that one learning rate suits them.
+
+    `probe` is a few samples of input spikes.
+    """
+    names = [p.name for p in network.populations if p.name != network.input]
+    free = set(names) - frozen
     scales = {
         name: max((_rms(c.weights) for c in network.incoming(name)), default=1.0) for name in names
     }
     graded = [name for name in free if network[name].neuron.sends_graded]
-    probe = start.model.encoder(data.fitted[:8])
     sent = Engine(network).run(probe, record=graded).spikes
     return _Student(
         network,
-        rule=_Counting(),
+        rule=rule,
         # Graded coding fits no bias to the data, as it would swamp fainter input.
         learn=("weights",) if len(graded) == len(free) else ("weights", "biases"),
-        frozen=set(names) - free,
+        frozen=frozen,
         weight_scale=scales,
         units={name: _rms(sent[name]) for name in graded},
     )
