@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,17 @@ from snnkit.attacks.target import Answers, Target
 from snnkit.encoding import Encoder, GradedImage
 from snnkit.encoding.spikes import FirstSpikeImage, SpikeImage
 from snnkit.errors import OptionError
+from snnkit.model import Model
 from snnkit.model.readouts import Last, PixelMask, Sum, Vote
-from snnkit.network import LIF, Network, SoftResetIF
+from snnkit.network import LIF, Graded, Network, Population, SoftResetIF
 from snnkit.training import Trainable
 from snnkit.training.rules import Reset, Rule, Slayer
 
 _LIF_WIDTH = 2.0
 """In thresholds. Wider than in training, so that a silent class still shows the way to it."""
+_PROBE_STEPS = 32
+_HIDDEN_REACH, _OUTPUT_REACH = 0.2, 5.0
+"""The least width of a LIF surrogate, in RMS inputs. An output is mostly far from its threshold."""
 
 
 class Gradient(NamedTuple):
@@ -47,7 +52,7 @@ def by_spikes(target: Target, spikes: NDArray[Any]) -> Gradient:
     if not isinstance(readout, Sum):
         raise OptionError(f"the readout {type(readout).__name__} has no gradient")
     if Trainable not in shared:
-        shared[Trainable] = Trainable(model.network, rule=rules_for(model.network), learn=()).eval()
+        shared[Trainable] = _twin(model)
     target.queries += 1
     inputs = torch.from_numpy(np.array(spikes, np.float32)).requires_grad_()
     with torch.enable_grad():
@@ -55,6 +60,8 @@ def by_spikes(target: Target, spikes: NDArray[Any]) -> Gradient:
         totals = output[:, -1] if isinstance(readout, Last) else output.sum(1)
         values = totals * torch.tensor(readout.scale) + torch.tensor(readout.offset)
         (slope,) = torch.autograd.grad(_loss(readout, values, target.truth), inputs)
+    if isinstance(readout, Vote):  # votes weigh the same, however faint a window's slope is
+        slope /= slope.abs().amax(tuple(range(1, slope.ndim)), keepdim=True).clamp(min=1e-35)
     ballots = readout.ballots(readout.values(output.detach().numpy().astype(np.int64)))
     return Gradient(slope.numpy(), target.answers(ballots.mean(axis=0, keepdims=True)))
 
@@ -123,3 +130,40 @@ def rules_for(network: Network) -> dict[str, Rule]:
             kind, width = (Slayer, _LIF_WIDTH) if isinstance(neuron, LIF) else (_Counting, 1.0)
             rules[population.name] = kind(max(width, kick))
     return rules
+
+
+def _twin(model: Model) -> Trainable:
+    """Where input dwarfs the threshold, surrogates widen with it, or their tails would vanish."""
+    network = _without_idle_relus(model.network)
+    rules = rules_for(network)
+
+    def widen(layer: Any, arguments: tuple[Tensor, ...]) -> None:
+        name, neuron = layer.population.name, layer.population.neuron
+        if isinstance(neuron, LIF):
+            drive = float(arguments[0].square().mean().sqrt()) / max(neuron.threshold, 1)
+            reach = _OUTPUT_REACH if name == network.output else _HIDDEN_REACH
+            rules[name] = Slayer(max(rules[name].width, reach * drive))
+
+    if any(isinstance(population.neuron, LIF) for population in network.populations):
+        probe = Trainable(network, learn=()).eval()
+        for layer in probe.neurons:
+            layer.register_forward_pre_hook(widen)
+        spikes = model.encoder.random_spikes(1, np.random.default_rng(0))
+        probe(torch.tensor(spikes[:, :_PROBE_STEPS]))
+    return Trainable(network, rule=rules, learn=()).eval()
+
+
+def _without_idle_relus(network: Network) -> Network:
+    """The same spikes, but a pool of spikes passes a gradient even while it is empty."""
+
+    def opened(population: Population) -> Population:
+        neuron = population.neuron
+        never_negative = all(
+            c.weights.min(initial=0) >= 0 and not network[c.source].neuron.sends_graded
+            for c in network.incoming(population.name)
+        )
+        if isinstance(neuron, Graded) and never_negative and np.min(neuron.bias) >= 0:
+            return replace(population, neuron=replace(neuron, relu=False))
+        return population
+
+    return replace(network, populations=[opened(p) for p in network.populations])

@@ -149,6 +149,17 @@ def test_steps_down_the_slope_of_a_spike_code_lower_the_margin(code, peak):
     assert lower < higher
 
 
+def test_an_empty_pool_does_not_hide_the_slope():
+    encoder = TimeBins(size=SIZE, steps=12)
+    sizes = {"in": (encoder.shape, Input()), "pool": ((1,), Graded()), "out": ((2,), Graded(False))}
+    network = Network(
+        [Population(name, *settings) for name, settings in sizes.items()],
+        [Dense("in", "pool", np.ones((1, 216))), Dense("pool", "out", [[2], [8]])],
+    )
+    target = target_for(Model(network, encoder), random_recording(0, count=1))
+    np.testing.assert_allclose(by_events(target, target.sample).slope, -6)
+
+
 def test_the_slope_is_taken_behind_the_filters():
     sample = random_recording(0)
     filtered = target_for(random_model(filters="baf"), sample)
