@@ -97,9 +97,8 @@ def harden(
     if best.worst < before.clean - _HELD:
         message = (
             f"the best defence that costs at most {max_cost:.1%} on clean input keeps "
-            f"{best.worst:.1%} under the worst attack, of {before.clean:.1%}"
-            + "; fine-tuning lets a stronger filter in"
-            * (not finetune)
+            f"{best.worst:.1%} under the worst attack, of {before.clean:.1%}; "
+            f"try {'allowing a higher cost' if finetune else 'fine-tuning'}"
         )
         warnings.warn(message, SnnkitWarning, stacklevel=2)
     facts = {

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def options(command: Command) -> Command:
-    """They give `harden`, `saved` and `finetune`."""
+    """They give `harden`, `saved`, `finetune` and `max_cost`."""
     harden = click.option(
         "--harden",
         is_flag=True,
@@ -32,18 +32,33 @@ def options(command: Command) -> Command:
         metavar="EPOCHS",
         help="Also train the network behind the filter and under attack.",
     )
-    return harden(saved(finetune(command)))
+    max_cost = click.option(
+        "--max-cost",
+        type=click.FloatRange(0, 100),
+        metavar="POINTS",
+        help="The most clean accuracy that hardening may cost.  [default: 2]",
+    )
+    return harden(saved(finetune(max_cost(command))))
 
 
-def check(harden: bool, saved: Path | None, finetune: int) -> None:
+def check(
+    harden: bool, saved: Path | None, finetune: int, max_cost: float | None
+) -> dict[str, Any]:
+    """Refuse options that do not go together, and give those for `snnkit.harden`."""
     if harden and not saved:
         raise click.UsageError("--harden needs -o MODEL, the file to write")
-    if not harden and (saved or finetune):
-        raise click.UsageError("-o and --finetune go with --harden")
+    if not harden and (saved or finetune or max_cost is not None):
+        raise click.UsageError("-o, --finetune and --max-cost go with --harden")
+    return {"finetune": finetune} | ({} if max_cost is None else {"max_cost": max_cost / 100})
 
 
 def run(
-    path: Path, data: Path, saved: Path, finetune: int, quiet: bool, settings: Mapping[str, Any]
+    path: Path,
+    data: Path,
+    saved: Path,
+    quiet: bool,
+    own: Mapping[str, Any],
+    settings: Mapping[str, Any],
 ) -> tuple[dict[str, Any], Dataset]:
     """Harden and save the model. Give the facts, and the samples that are left to score it."""
     from snnkit.attacks.defence import split_data
@@ -54,7 +69,7 @@ def run(
     splits = split_data(model, data, **reading)
     given = {k: settings[k] for k in ("attacks", "filters", "threat_model", "seed") if settings[k]}
     with output.progress("Hardening") as progress:
-        hardened = snnkit.harden(model, splits, finetune=finetune, progress=progress, **given)
+        hardened = snnkit.harden(model, splits, progress=progress, **own, **given)
     hardened.save(saved)
     facts: dict[str, Any] = hardened.provenance["hardening"]
     if not quiet:

@@ -55,6 +55,7 @@ def robustness(
     harden: bool,
     saved: Path | None,
     finetune: int,
+    max_cost: float | None,
     limit: int | None,
     report: Path | None,
     as_json: bool,
@@ -64,13 +65,13 @@ def robustness(
 
     Without --limit it draws 100 samples. If it is interrupted, the same command resumes.
     """
-    hardening.check(harden, saved, finetune)
+    own = hardening.check(harden, saved, finetune, max_cost)
     if report:
         check_writable(report, model, data, saved)
     scored: Any = data
     facts = {}
     if saved:
-        facts["hardening"], scored = hardening.run(model, data, saved, finetune, as_json, settings)
+        facts["hardening"], scored = hardening.run(model, data, saved, as_json, own, settings)
         model, settings["split"] = saved, None
     drawn: dict[str, Any] = {"limit": limit} if limit else {}
     with output.progress("Attacking") as progress:

@@ -162,6 +162,8 @@ def test_the_command_saves_the_model_and_scores_only_what_did_not_choose_it(tmp_
     assert (facts["samples"], facts["hardening"]["validation_samples"]) == (4, 2)
     assert snnkit.load(tmp_path / "hard.h5").filters == filters.chain(HOT)
     assert "kept out of the score" in CliRunner().invoke(main, [*start, *hard]).stdout
+    lavish = [*start, *hard, "--max-cost", "50", "--json"]
+    assert json.loads(CliRunner().invoke(main, lavish).stdout)["hardening"]["max_cost"] == 0.5
     for wrong in (["--harden"], ["--finetune", "1"], ["--harden", "-o", str(path)]):
         assert CliRunner().invoke(main, [*start, *wrong]).exit_code
     assert snnkit.load(path) == MODEL
