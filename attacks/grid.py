@@ -27,6 +27,7 @@ class Trial(NamedTuple):
     queries: Any
     fooled_blind: Any
     """Whether what the attack made for the bare model fools this one."""
+    score_blind: Any
 
     @property
     def changes(self) -> Any:
@@ -85,9 +86,8 @@ class Grid:
 def _trial(outcome: Outcome, transferred: Outcome) -> Trial:
     _, changes, queries = outcome.attempt
     added, removed, moved = map(int, changes)
-    return Trial(
-        outcome.score, outcome.fooled, added, removed, moved, int(queries), transferred.fooled
-    )
+    blind = transferred.fooled, transferred.score
+    return Trial(outcome.score, outcome.fooled, added, removed, moved, int(queries), *blind)
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def robustness(
     grid = Grid(model, rows, tuple(columns), threat_model, seed)
     chosen = whole.limit(limit, seed)
     found = np.array(resumable_map(grid, chosen, progress), np.float64)
-    kinds = float, bool, int, int, int, int, bool
+    kinds = float, bool, int, int, int, int, bool, float
     fields = (field.astype(k) for field, k in zip(found.transpose(3, 1, 2, 0), kinds, strict=True))
     return Robustness(grid, chosen, len(whole), Trial(*fields))
 

@@ -40,9 +40,10 @@ class Scores(Record):
     def __getitem__(self, cell: tuple[str, str]) -> Estimate:
         return estimate(self.values[self.rows.index(cell[0]), self.columns.index(cell[1])])
 
-    def with_worst_case(self) -> Scores:
-        """With one more row, in which each sample has the lowest of its scores."""
-        values = np.concatenate([self.values, self.values.min(axis=0, keepdims=True)])
+    def with_worst_case(self, *unlisted: NDArray[np.float64]) -> Scores:
+        """With one more row: each sample's lowest score, in these rows or in `unlisted` ones."""
+        worst = np.concatenate([self.values, *unlisted]).min(axis=0, keepdims=True)
+        values = np.concatenate([self.values, worst])
         return replace(self, rows=(*self.rows, WORST), values=values)
 
     def cell_dict(self, row: str, column: str) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class Robustness:
     def scores(self) -> Scores:
         rows = CLEAN, *map(str, self.grid.attacks)
         columns, metric = tuple(map(spelt, self.grid.columns)), self.grid.model.readout.metric
-        return Scores(rows, columns, self.trials.score, metric).with_worst_case()
+        scores = Scores(rows, columns, self.trials.score, metric)
+        return scores.with_worst_case(self.trials.score_blind)
 
     @cached_property
     def flags(self) -> tuple[Flag, ...]:
@@ -54,7 +55,7 @@ class Robustness:
     def changes_needed(self, row: str, column: str) -> int | None:
         """The fewest changes at which half of the samples that were right are fooled, if any."""
         sound = ~self._cell(CLEAN, column).fooled
-        trials = [self._cell(name, column) for name in self._rows(row)]
+        trials = self._tried(row, column)
         needed = np.sort(np.min([np.where(t.fooled, t.changes, np.inf) for t in trials], 0)[sound])
         median = needed[(len(needed) - 1) // 2] if len(needed) else np.inf
         return int(median) if np.isfinite(median) else None
@@ -63,7 +64,7 @@ class Robustness:
         """The mean score if a sample stays clean whenever its attack took more than the budget."""
         most = np.asarray(budgets)[:, None]
         scores = np.tile(self._cell(CLEAN, column).score, (len(most), 1))
-        for trial in (self._cell(name, column) for name in self._rows(row)):
+        for trial in self._tried(row, column):
             scores = np.where(trial.changes <= most, np.minimum(scores, trial.score), scores)
         return np.asarray(scores.mean(axis=1))
 
@@ -90,8 +91,15 @@ class Robustness:
             facts["changes_needed"] = self.changes_needed(row, column)
         return facts
 
-    def _rows(self, row: str) -> tuple[str, ...]:
-        return self.scores.rows[:-1] if row == WORST else (row,)
+    def _tried(self, row: str, column: str) -> list[Trial]:
+        """A row's trial. The worst case has them all, and what each made for the bare model."""
+        if row != WORST:
+            return [self._cell(row, column)]
+        trials = []
+        for name in self.scores.rows[:-1]:
+            own, bare = self._cell(name, column), self._cell(name, self.scores.columns[0])
+            trials += [own, bare._replace(score=own.score_blind, fooled=own.fooled_blind)]
+        return trials
 
     def _cell(self, row: str, column: str) -> Trial:
         place = self.scores.rows.index(row), self.scores.columns.index(column)

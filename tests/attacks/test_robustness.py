@@ -158,6 +158,21 @@ def test_a_gradient_attack_that_is_beaten_within_its_budget_is_flagged(attacks, 
     assert {flag.kind for flag in result.flags if flag.filter == "mask:t=9"} == kinds
 
 
+class Daunted(Probing):
+    def propose(self, target):
+        return edited(target.sample) if target.victim.model.filters else super().propose(target)
+
+
+def test_the_worst_case_counts_what_was_made_for_the_bare_model():
+    column = "mask:t=9"
+    result = snnkit.robustness(MODEL, DATA, attacks=Daunted(events=8), filters=column)
+    assert result.scores[result.scores.rows[1], column].mean == 1
+    # The leads are 1, 3, 5, 7, 9 and 11, and the filter passes every event.
+    assert result.scores["worst case", column].mean * 6 == pytest.approx(2)
+    assert result.by_budget("worst case", column, [7, 8]) * 6 == pytest.approx([6, 2])
+    assert result.changes_needed("worst case", column) == 8
+
+
 def test_the_models_own_filters_are_a_column_and_no_column_is_there_twice():
     model = replace(MODEL, filters=["mask:t=2"])
     given = ["refractory + mask", "mask:t=2", "none"]
