@@ -110,7 +110,7 @@ def _log_odds(values: Tensor, truth: int) -> Tensor:
 
 
 def _soft_iou(readout: PixelMask, values: Tensor, truth: Any) -> Tensor:
-    wanted = torch.from_numpy(readout._masks(np.asarray(truth)[None], (1, *values.shape))[0])
+    wanted = torch.from_numpy(readout.masks(np.asarray(truth)[None], (1, *values.shape))[0])
     marked = ((values - readout.threshold) / (float(values.detach().std()) or 1.0)).sigmoid()
     both = (marked * wanted).sum()
     return (both + 1) / (marked.sum() + wanted.sum() - both + 1)

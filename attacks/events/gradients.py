@@ -87,7 +87,7 @@ def _of_frames(frames: EventFrames, pieces: list[Recording], slopes: Slope) -> I
             times = np.r_[piece.events["t"], piece.stop_us][firsts]
             times[0] = piece.start_us
         planes = slope.reshape(frames.channels, -1, *frames.shape[1:]) * signs
-        yield _Window(times, *_area(frames, *frames._corner(piece)), planes)
+        yield _Window(times, *_area(frames, *frames.corner(piece)), planes)
 
 
 def _of_lanes(view: Recording, slope: Slope) -> _Window:
@@ -112,7 +112,7 @@ def _unscaled(frames: EventFrames, pieces: list[Recording], slopes: Slope) -> ND
 
 
 def _area(grid: TimeBins | EventFrames, left: int = 0, top: int = 0) -> tuple[Edges, Edges]:
-    (width, height), (rows, columns) = grid._view, grid.shape[-2:]
+    (width, height), (rows, columns) = grid.view, grid.shape[-2:]
     return _even(top, height, rows), _even(left, width, columns)
 
 

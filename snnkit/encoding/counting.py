@@ -74,8 +74,8 @@ class EventGrid(Stage):
         if self.crop is not None:
             self._set(crop=sides("crop", self.crop))
         if self.resize is not None:
-            self._set(resize=sides("resize", self.resize, self._view))
-        width, height = self.resize or self._view
+            self._set(resize=sides("resize", self.resize, self.view))
+        width, height = self.resize or self.view
         if planes * width * height > MAX_VALUES:
             raise OptionError(f"{planes} planes of {width} x {height} are over 2**31 values")
         return height, width
@@ -92,15 +92,16 @@ class EventGrid(Stage):
         return pieces
 
     @property
-    def _view(self) -> Size:
+    def view(self) -> Size:
+        """The width and height of the part of the sensor that is counted."""
         return self.crop or self.size
 
     @cached_property
     def _offsets(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
         """Where each column and each row in view starts in a flat plane of the output."""
-        width, height = self.resize or self._view
-        columns = np.arange(self._view[0]) * width // self._view[0]
-        rows = np.arange(self._view[1]) * height // self._view[1] * width
+        width, height = self.resize or self.view
+        columns = np.arange(self.view[0]) * width // self.view[0]
+        rows = np.arange(self.view[1]) * height // self.view[1] * width
         return columns.astype(np.uint32), rows.astype(np.uint32)
 
     def _add(

@@ -65,7 +65,7 @@ class EventFrames(EventGrid, Framer):
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        width, height = self.resize or self._view
+        width, height = self.resize or self.view
         return self.channels * self._polarities, height, width
 
     def windows(self, sample: Any) -> list[Any]:
@@ -82,7 +82,7 @@ class EventFrames(EventGrid, Framer):
         counts = np.zeros((len(pieces), self.channels, self._polarities, math.prod(area)), np.int32)
         off_counts = -1 if self.polarity == "signed" else 1
         for piece, out in zip(pieces, counts, strict=True):
-            corner = self._corner(piece)
+            corner = self.corner(piece)
             if self.events is None:
                 self._add(piece, out, corner, off_counts)
                 continue
@@ -97,15 +97,15 @@ class EventFrames(EventGrid, Framer):
         return 2 if self.polarity == "split" else 1
 
     @property
-    def _view(self) -> Size:
-        return self.attention or super()._view
+    def view(self) -> Size:
+        return self.attention or super().view
 
     def _cut(self, chunks: Iterable[Recording]) -> Iterator[Piece]:
         if self.window_us is not None:
             return by_time(chunks, self.window_us, self.overlap, slivers=not self.peak)
         return by_count(chunks, self.events or 1, self.overlap, slivers=not self.peak)
 
-    def _corner(self, piece: Recording) -> Size:
+    def corner(self, piece: Recording) -> Size:
         """The top left of the view. The attention window stays on the sensor."""
         if self.attention is None or not len(piece):
             return 0, 0

@@ -115,13 +115,13 @@ class PixelMask(Sum):
 
     def score(self, decisions: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:
         """An empty mask scores 1 where the label is empty too."""
-        masks, axes = self._masks(labels, decisions.shape), _pixels(decisions)
+        masks, axes = self.masks(labels, decisions.shape), _pixels(decisions)
         both, either = (decisions & masks).sum(axes), (decisions | masks).sum(axes)
         return np.where(either > 0, both / np.maximum(either, 1), 1.0)
 
     def fitted(self, values: NDArray[np.float64], labels: NDArray[Any]) -> PixelMask:
         """With LaneSNN's threshold: the mean, over images, of the one with the best F-measure."""
-        masks, axes = self._masks(labels, values.shape), _pixels(values)
+        masks, axes = self.masks(labels, values.shape), _pixels(values)
         if (shown := masks.any(axes)).any():  # every threshold ties on an image with no lane
             masks, values = masks[shown], values[shown]
         levels = np.linspace(values.min(), values.max(), 100, endpoint=False)
@@ -132,7 +132,8 @@ class PixelMask(Sum):
         best = scores == scores.max(axis=0)  # spike counts tie over a range, whose middle is taken
         return replace(self, threshold=np.mean(levels @ best / best.sum(axis=0)))
 
-    def _masks(self, labels: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    def masks(self, labels: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+        """Labels as masks of `shape`, that of a batch of decisions."""
         if labels.ndim > 2 and labels.shape != shape and self.labels:
             labels = self.labels.masks(labels)
         if labels.shape != shape:
