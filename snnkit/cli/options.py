@@ -116,14 +116,19 @@ def filters(required: bool = False) -> Callable[[Command], Command]:
     )
 
 
+def threat_model(default: str | None = None) -> Callable[[Command], Command]:
+    """`--threat-model`. With no `default`, a command can tell whether it was given."""
+    return click.option(
+        "--threat-model",
+        type=click.Choice(["B", "C"], case_sensitive=False),
+        default=default,
+        metavar="[B|C]",
+        help="In C the attack knows the filters, and in B it does not.  [default: B]",
+    )
+
+
 def attack(required: bool = False) -> Callable[[Command], Command]:
     """`--attack` and `--threat-model`, each None unless it is given."""
     text = "An attack in front of the filters, such as frame, mf-dash:th=20 or adaptive."
     spec = click.option("--attack", metavar="SPEC", required=required, help=text)
-    threat_model = click.option(
-        "--threat-model",
-        type=click.Choice(["B", "C"], case_sensitive=False),
-        metavar="[B|C]",
-        help="In C the attack knows the filters, and in B it does not.  [default: B]",
-    )
-    return lambda command: spec(threat_model(command))
+    return lambda command: spec(threat_model()(command))

@@ -35,13 +35,7 @@ if TYPE_CHECKING:
     multiple=True,
     help="A column, such as mask:t=20 or hot+baf.  [default: baf, mask, stcf and hot]",
 )
-@click.option(
-    "--threat-model",
-    type=click.Choice(["B", "C"], case_sensitive=False),
-    default="B",
-    show_default=True,
-    help="Whether the attacker knows the filter: in C, but not in B.",
-)
+@options.threat_model("B")
 @hardening.options
 @options.split("test")
 @options.limit
