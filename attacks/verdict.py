@@ -53,11 +53,14 @@ class Robustness:
         return {key: float(trial[key].mean()) for key in ("added", "removed", "moved", "queries")}
 
     def changes_needed(self, row: str, column: str) -> int | None:
-        """The fewest changes at which half of the samples that were right are fooled, if any."""
+        """The fewest changes at which half of the samples that were right are fooled, if any.
+
+        It is 0 if no sample was right.
+        """
         sound = ~self._cell(CLEAN, column).fooled
         trials = self._tried(row, column)
         needed = np.sort(np.min([np.where(t.fooled, t.changes, np.inf) for t in trials], 0)[sound])
-        median = needed[(len(needed) - 1) // 2] if len(needed) else np.inf
+        median = needed[(len(needed) - 1) // 2] if len(needed) else 0
         return int(median) if np.isfinite(median) else None
 
     def by_budget(self, row: str, column: str, budgets: ArrayLike) -> NDArray[np.float64]:

@@ -11,7 +11,7 @@ from snnkit.filters.chains import spelt
 from snnkit.report.page import Table
 
 _SETTING = re.compile(r"[:,]([^:,+]+)")
-NEEDED = "Changed events that fool half of the samples that were right (-: never)"
+NEEDED = "Changed events that fool half of the samples that were right (-: none found)"
 COSTS = "What each attack spent on a sample, on average, with no filter"
 
 
@@ -51,10 +51,10 @@ def score_table(scores: Scores, corner: str) -> Table:
 
 def needed_table(result: Robustness) -> Table:
     rows, columns = labels(result.scores.rows), labels(result.scores.columns)
-    cells = [
-        [rows[row], *(result.changes_needed(row, column) or "-" for column in columns)]
-        for row in (*result.minimising, WORST)
-    ]
+    cells = []
+    for row in (*result.minimising, WORST):
+        needed = (result.changes_needed(row, column) for column in columns)
+        cells.append([rows[row], *("-" if count is None else count for count in needed)])
     return Table(cells, ["attack", *columns.values()])
 
 

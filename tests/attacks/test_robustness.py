@@ -22,7 +22,7 @@ from snnkit.events import Recording, make_events
 from snnkit.model import Model, PixelMask
 from snnkit.network import Dense, Graded, Input, Network, Population
 from snnkit.report.robustness import robustness_page
-from snnkit.report.verdict import labels
+from snnkit.report.verdict import labels, needed_table
 
 SIZE, STOP_US = (8, 6), 4000
 BINS = TimeBins(size=SIZE, steps=4)
@@ -156,6 +156,12 @@ def test_budgets_and_the_changes_needed_follow_from_each_samples_lead():
 def test_a_gradient_attack_that_is_beaten_within_its_budget_is_flagged(attacks, kinds):
     result = snnkit.robustness(MODEL, DATA, attacks=attacks, filters="mask:t=9")
     assert {flag.kind for flag in result.flags if flag.filter == "mask:t=9"} == kinds
+
+
+def test_a_model_that_is_never_right_is_not_shown_as_never_fooled():
+    wrong = dataset(SAMPLES, 1 - DATA.labels)
+    result = snnkit.robustness(MODEL, wrong, attacks="frame", filters="none")
+    assert [list(row) for row in needed_table(result).rows] == [["worst case", 0]]
 
 
 class Daunted(Probing):
