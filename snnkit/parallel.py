@@ -6,8 +6,10 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, ThreadPoolExecutor, wait
+from functools import cache
 from itertools import islice
 from multiprocessing import Pipe
 from typing import Any, TypeVar
@@ -43,8 +45,34 @@ def thread_map(
     threads = min(threads or thread_count(), len(items))
     if threads <= 1:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
+    waiting, results = deque(enumerate(items)), dict[int, Result]()
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = work(item)
+        finally:
+            waiting.clear()  # an error or Ctrl-C ends the others too
+
+    helpers = [_threads(os.getpid(), threads - 1).submit(drain) for _ in range(threads - 1)]
+    try:
+        drain()
+    finally:
+        # One that has not started may be queued behind this very call, so is not waited for.
+        wait(started := [helper for helper in helpers if not helper.cancel()])
+    for helper in started:
+        helper.result()
+    return [results[index] for index in range(len(items))]
+
+
+@cache
+def _threads(_process: int, count: int) -> ThreadPoolExecutor:
+    """Kept, as starting a thread takes longer than a small job. A fork has none of its parent's."""
+    return ThreadPoolExecutor(count)
 
 
 def split(count: int, threads: int | None = None, most: int = 256) -> list[slice]:

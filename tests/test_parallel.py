@@ -51,3 +51,11 @@ def test_a_workers_error_arrives_as_it_is_and_its_death_as_one_line():
         list(parallel.process_map(refuse, range(9), workers=2))
     with pytest.raises(BackendError, match="worker process died"):
         list(parallel.process_map(os._exit, [1, 1], workers=2))
+
+
+def test_a_map_inside_a_map_ends():
+    def row(i):
+        return parallel.thread_map(lambda j: i * j, range(5), threads=2)
+
+    wanted = [[i * j for j in range(5)] for i in range(7)]
+    assert parallel.thread_map(row, range(7), threads=2) == wanted
