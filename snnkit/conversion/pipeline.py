@@ -9,18 +9,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from snnkit.conversion.calibration import MIN_SAMPLES, Calibration, calibrate, open_inputs
+from snnkit.conversion.calibration import MIN_SAMPLES, calibrate, open_inputs
 from snnkit.conversion.coding import Coding, candidates, check_tolerance
+from snnkit.conversion.diagnosis import Diagnosis, failure
+from snnkit.conversion.dnn.read import open_dnn
 from snnkit.conversion.finetuning import check_epochs
 from snnkit.conversion.front import open_front
 from snnkit.conversion.inputs import on_intensities
 from snnkit.conversion.lowering import lower
 from snnkit.conversion.slayer import convert_slayer, is_slayer
+from snnkit.conversion.tasks import task_of
 from snnkit.conversion.trials import Bench, Trial
 from snnkit.encoding import Encoder, Framer
 from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
+from snnkit.files import PathLike
 from snnkit.filters import Filters
-from snnkit.model import Model, Sum
+from snnkit.model import Model
 
 _UNCHOSEN = ("auto", "graded", None, "soft", None, False)
 
@@ -29,6 +33,8 @@ def convert(
     dnn: Any,
     calibration: Any,
     *,
+    weights: PathLike | None = None,
+    task: str = "auto",
     coding: str = "auto",
     input: str = "graded",
     encoder: str | Encoder | Framer | None = None,
@@ -44,6 +50,7 @@ def convert(
     limit: int | None = None,
     seed: int = 0,
     progress: Callable[..., None] | None = None,
+    watch: Callable[[Diagnosis], None] | None = None,
     **file_options: Any,
 ) -> Model:
     """Convert a torch module or an ONNX file to a spiking model.
@@ -77,8 +84,10 @@ def convert(
     )
     if front:
         calibration, split, limit = front.frames, None, None
-    graph, dataset = open_inputs(dnn, calibration, split=split, limit=limit, seed=seed)
-    dataset = dataset.for_classes(Sum().classes(graph.output.shape) or 0)
+    source = open_dnn(dnn, weights)
+    graph, dataset = open_inputs(source, calibration, split=split, limit=limit, seed=seed)
+    goal = task_of(task, graph.output.shape, dataset)
+    dataset = goal.labelled(dataset)
     layers = lower(graph)
     data = calibrate(
         dataset, graph.input_shape, layers, mean=mean, std=std, seed=seed, finetune=bool(finetune)
@@ -91,7 +100,7 @@ def convert(
     if input != "graded":
         graph, data = on_intensities(graph, data)
         layers = lower(graph)
-    bench = Bench(graph, layers, data)
+    bench = Bench(graph, layers, data, goal)
 
     def passes(trial: Trial) -> bool:
         return trial.comparison.loss_bound <= tolerance / 100
@@ -105,7 +114,7 @@ def convert(
             continue
         if progress:
             progress(description=f"Trying {candidate}")
-        trials.append(bench.attempt(candidate))
+        trials.append(bench.refined(bench.attempt(candidate), passes))
     best = min(trials, key=lambda t: (0, t.operations) if passes(t) else (1, _shortfall(t)))
     best = bench.secured(best)
     if finetune:
@@ -114,8 +123,10 @@ def convert(
         tuned = bench.finetuned(best, finetune, progress)
         # What `auto` chose for being within the tolerance must stay so.
         best = best if coding == "auto" and passes(best) and not passes(tuned) else tuned
+    if watch:
+        watch(Diagnosis.of(bench, best, trials, tolerance))
     if coding == "auto" and not passes(best):
-        raise ConversionError(_failure(bench, best, tolerance, data))
+        raise ConversionError(failure(bench, best, tolerance))
     if data.outlier and not passes(best):
         warnings.warn(f"calibration {data.outlier}", SnnkitWarning, stacklevel=2)
 
@@ -125,6 +136,7 @@ def convert(
     if best.finetuning:
         facts["finetuning"] = best.finetuning
     facts |= {
+        "task": goal.name,
         "input": best.coding.input,
         "dnn": Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__,
         "fitted_samples": len(data.fitted),
@@ -132,8 +144,9 @@ def convert(
         "seed": int(seed),
         "candidates": [t.to_dict() | {"within_tolerance": passes(t)} for t in trials],
     }
-    named = len(dataset.class_names) == best.fit.model.classes
-    model = front.attached(best.fit.model) if front else best.fit.model
+    model = goal.read_out(best.fit.model)
+    named = len(dataset.class_names) == model.classes
+    model = front.attached(model) if front else model
     return replace(model, class_names=dataset.class_names * named, provenance=facts)
 
 
@@ -147,23 +160,3 @@ def _fewest_operations(coding: Coding, trials: Sequence[Trial]) -> float:
 
 def _shortfall(trial: Trial) -> tuple[float, float]:
     return trial.comparison.loss_bound, trial.comparison.output_error
-
-
-def _failure(bench: Bench, best: Trial, tolerance: float, data: Calibration) -> str:
-    result = best.comparison
-    goal = f"{100 - 2 * tolerance:g}% agreement"
-    seen = f"agrees with the DNN on {result.agreement:.2%}"
-    if result.accuracy is not None:
-        goal = f"a loss of at most {tolerance:g} points"
-        seen = f"scores {result.accuracy:.2%} to the DNN's {result.dnn_accuracy:.2%}"
-    advice = f"leave out the outlier ({data.outlier})" if data.outlier else "give more data"
-    if best.coding.kind == "graded" and best.coding.input != "graded":
-        cause, advice = "its input's spikes are too coarse", f"give more steps, {advice}"
-    else:
-        layer, error = bench.first_divergence(best)
-        cause = f"first diverges at layer {layer!r} ({error:.1%} error)"
-    return (
-        f"no coding is sure of {goal}: the best, {best.coding}, {seen} on {len(data.held_out)} "
-        f"held-out samples with an output error of {result.output_error:.1%}, and {cause}; "
-        f"{advice}, raise the tolerance, or build it anyway with --coding {best.coding.kind}"
-    )

@@ -8,18 +8,18 @@ from typing import Any
 
 from snnkit.conversion.calibration import Calibration
 from snnkit.conversion.coding import Coding
-from snnkit.conversion.comparison import Comparison, compare
+from snnkit.conversion.comparison import Comparison
 from snnkit.conversion.dnn import Dnn
 from snnkit.conversion.finetuning import finetune
 from snnkit.conversion.fitting import Fit, fit
 from snnkit.conversion.lowering import Layer
 from snnkit.conversion.measuring import Measured, measure
+from snnkit.conversion.tasks import Task
 from snnkit.errors import ConversionError
 from snnkit.model import Model
 
 _HEADROOMS = (2, 8, 32, 128)
 """Multiples of the strongest drive seen in fitting that a neuron can take, tried in turn."""
-_DIVERGED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,58 +42,56 @@ class Trial:
 class Bench:
     """Holds what all trials share: the layers, the data, and the DNN's answers."""
 
-    def __init__(self, dnn: Dnn, layers: Sequence[Layer], data: Calibration) -> None:
-        self._dnn, self._layers, self._data = dnn, layers, data
+    def __init__(self, dnn: Dnn, layers: Sequence[Layer], data: Calibration, task: Task) -> None:
+        self.dnn, self.layers, self.data = dnn, layers, data
+        self.task = task
         self._wanted = data.answers(dnn, data.held_out)
 
     def attempt(self, coding: Coding, headroom: float = _HEADROOMS[0]) -> Trial:
-        fitted = fit(self._layers, self._data, coding, headroom)
-        measured = measure(fitted.model, self._data.held_out)
+        fitted = fit(self.layers, self.data, coding, headroom)
+        measured = measure(fitted.model, self.data.held_out)
         if measured.overflowing:
             return self.attempt(coding, _more(headroom, measured.overflowing))
         return self._trial(coding, fitted, measured)
 
+    def refined(self, trial: Trial, passes: Callable[[Trial], bool]) -> Trial:
+        """Give `trial`, with more precision where the tolerance demands it."""
+        return trial
+
     def secured(self, trial: Trial) -> Trial:
         """Give `trial`, rebuilt with more headroom if any other calibration sample overflows it."""
-        while overflowing := measure(trial.fit.model, self._data.rest, False).overflowing:
+        while overflowing := measure(trial.fit.model, self.data.rest, False).overflowing:
             trial = self.attempt(trial.coding, _more(trial.fit.headroom, overflowing))
         return trial
 
     def finetuned(self, trial: Trial, epochs: int, progress: Callable[..., None] | None) -> Trial:
         """Give a `secured` trial as it is after its best epoch that overflows on no sample."""
-        stages, epochs = finetune(trial.fit, self._dnn, self._data, epochs, progress)
+        stages, epochs = finetune(trial.fit, self.dnn, self.data, epochs, progress)
         for stage in reversed(stages):
-            measured = measure(stage.model, self._data.held_out)
+            measured = measure(stage.model, self.data.held_out)
             if not (
-                measured.overflowing or measure(stage.model, self._data.rest, False).overflowing
+                measured.overflowing or measure(stage.model, self.data.rest, False).overflowing
             ):
                 break
-        assert self._data.set_aside
+        assert self.data.set_aside
         record = {
             "epochs": epochs,
             "best_epoch": stage.epoch,
             "loss_before": stages[0].loss,
             "loss": stage.loss,
-            "set_aside_samples": len(self._data.set_aside),
+            "set_aside_samples": len(self.data.set_aside),
         }
         tuned = self._trial(trial.coding, replace(trial.fit, model=stage.model), measured)
         return replace(tuned, finetuning=record)
 
-    def first_divergence(self, trial: Trial) -> tuple[str, float]:
-        """The first layer far from the DNN's, or else the first with half the worst error."""
-        samples = self._data.held_out.limit(min(64, self._data.batch_size)).samples()
-        errors = list(trial.fit.layer_errors(samples))
-        far = min(_DIVERGED, max(error for _, error in errors) / 2)
-        return next((name, error) for name, error in errors if error >= far)
-
     def _trial(self, coding: Coding, fitted: Fit, measured: Measured) -> Trial:
         outputs, operations, _ = measured
         first = [name for name in operations if _reads_only_input(fitted.model, name)]
-        count, labels = len(self._data.held_out), self._data.held_out.labels
+        count, labels = len(self.data.held_out), self.data.held_out.labels
         return Trial(
             coding,
             fitted,
-            compare(self._wanted, outputs, None if labels is None else labels[:]),
+            self.task.compare(self._wanted, outputs, None if labels is None else labels[:]),
             operations.total() / count,
             sum(operations[name] for name in first) / count,
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -21,6 +22,11 @@ _FOREIGN = {
     b"version https://git-lfs": "is a Git LFS pointer, not the model: fetch it with `git lfs pull`",
     **{b"\x80" + bytes([protocol]): _PICKLE for protocol in range(2, 6)},
 }
+
+
+def open_dnn(source: Any, weights: str | os.PathLike[str] | None = None) -> Any:
+    """What `read_dnn` is to read, for whatever a user gave."""
+    return source
 
 
 def read_dnn(
