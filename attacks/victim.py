@@ -14,9 +14,10 @@ from snnkit.attacks import lanes
 from snnkit.datasets import Dataset
 from snnkit.datasets.dataset import each
 from snnkit.engine import Engine
+from snnkit.errors import OptionError
 from snnkit.events import Recording, as_recording
 from snnkit.filters import Filters, apply, chain
-from snnkit.model import Model, intake
+from snnkit.model import Model, PixelClasses, Values, intake
 from snnkit.parallel import thread_count
 
 _MOST_AT_ONCE = 64
@@ -26,6 +27,11 @@ class Victim:
     """The real pipeline: filters, encoder, engine and readout."""
 
     def __init__(self, model: Model) -> None:
+        if isinstance(model.readout, Values | PixelClasses):
+            gives = "real values" if isinstance(model.readout, Values) else "a class for each pixel"
+            raise OptionError(
+                f"attacks need a classifier or a lane model, but this one gives {gives}"
+            )
         self.model = lanes.on_events(model)
         self.engine = Engine(model.network)
         self.shared: dict[object, Any] = {}

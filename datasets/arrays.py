@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.datasets.dataset import Dataset, each
+from snnkit.datasets.dataset import Dataset, class_fault, each, is_one_hot
 from snnkit.errors import DataError
 
 
@@ -34,41 +34,52 @@ def from_memory(data: Any, shape: tuple[int, ...] | None = None) -> Dataset:
     )
 
 
-def from_samples(items: Any, labels: NDArray[np.int64] | None) -> Dataset:
+def from_samples(items: Any, labels: NDArray[Any] | None) -> Dataset:
     """Take a sequence of arrays, or of `(array, label)`, whose labels are already known."""
     return Dataset(len(items), each(partial(_read_item, items), range(len(items)), _joined), labels)
 
 
 def as_labels(y: Any) -> NDArray[Any]:
-    """Class numbers (from a list, a row, a column or one-hot rows), or boolean masks."""
+    """Class numbers or boolean masks, for the kinds of data that have no other labels."""
+    labels = as_targets(y)
+    if not (labels.ndim == 3 and labels.dtype == np.bool_) and (fault := class_fault(labels)):
+        raise DataError(fault)
+    return labels
+
+
+def as_targets(y: Any, samples: int | None = None) -> NDArray[Any]:
+    """Class numbers (from a list, a row, a column or one-hot rows), or else `y` as it is.
+
+    The number of `samples` tells a row of labels from the targets of a lone sample.
+    """
     labels = _array(y)
     if labels.dtype.kind not in "biuf":
-        raise DataError(f"labels must be class numbers, got {labels.dtype.name}")
+        raise DataError(f"labels must be class numbers or real values, got {labels.dtype.name}")
+    if not (finite := np.isfinite(labels)).all():
+        raise DataError(f"labels must be finite, got {labels[~finite].flat[0]}")
     if labels.ndim == 3 and labels.dtype == np.bool_:
         return labels
-    wide = labels.ndim == 2 and labels.shape[1] > 1
-    if wide and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+    if labels.ndim == 2 and labels.shape[1] > 1 and is_one_hot(labels):
         return np.asarray(labels.argmax(axis=1), np.int64)
-    if labels.size != max(labels.shape, default=1) and labels.size:
-        raise DataError(f"labels must be class numbers or one-hot rows, got shape {labels.shape}")
-    wrong = ~((labels >= 0) & (labels < 2**31) & (labels == np.floor(labels * 1.0)))
-    if wrong.any():
-        raise DataError(f"labels must be whole numbers from 0, got {labels[wrong].flat[0]}")
-    return labels.astype(np.int64).ravel()
+    is_line = labels.size in (0, max(labels.shape, default=1))
+    if is_line and not (samples == 1 and labels.shape[:1] == (1,) and labels.size > 1):
+        labels = labels.ravel()
+    return labels if class_fault(labels) else labels.astype(np.int64)
 
 
 def _from_arrays(x: Any, y: Any) -> Dataset:
     samples = _array(x)
     if not samples.ndim:
         raise DataError("data must be a batch of samples, got one value")
-    return Dataset(len(samples), samples.__getitem__, None if y is None else as_labels(y))
+    labels = None if y is None else as_targets(y, len(samples))
+    return Dataset(len(samples), samples.__getitem__, labels)
 
 
 def _from_sequence(items: Any) -> Dataset:
     if not len(items) or _pair(items[0])[1] is None:
         return from_samples(items, None)
     labels = _joined(_array(_pair(items[index])[1])[None] for index in range(len(items)))
-    return from_samples(items, as_labels(labels))
+    return from_samples(items, as_targets(labels, len(items)))
 
 
 def _read_item(items: Any, index: int) -> NDArray[Any]:
@@ -100,13 +111,19 @@ def _holds_batches(items: Any, shape: tuple[int, ...] | None) -> bool:
     if not (first := tuple(getattr(x, "shape", ()))):
         return False
     if y is not None:
-        return len(first) > 1 and np.shape(y) == first[:1]
+        # Targets with axes of their own may be a sample's, as a mask has its image's height.
+        is_batch = np.ndim(y) == 1 or _is_batch(first, shape) or len(first) > 3
+        return len(first) > 1 and np.shape(y)[:1] == first[:1] and is_batch
     if isinstance(items[0], list):  # a loader wraps a batch in a list, a data set in a tuple
         return True
     if shape is not None:
-        return math.prod(first) != math.prod(shape) == math.prod(first[1:])
+        return _is_batch(first, shape)
     last = np.shape(_pair(items[-1])[0])
     return len(first) > 1 and last[1:] == first[1:] and last[0] < first[0]
+
+
+def _is_batch(found: tuple[int, ...], sample: tuple[int, ...] | None) -> bool:
+    return sample is not None and math.prod(found) != math.prod(sample) == math.prod(found[1:])
 
 
 def _pair(item: Any) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,6 +23,23 @@ def each(
 ) -> Callable[[Indices], Any]:
     """A `Dataset.read` that reads `items` one by one. It can be pickled if its arguments can."""
     return partial(_read_each, read, items, join)
+
+
+def is_whole(values: NDArray[Any]) -> bool:
+    return values.dtype.kind != "f" or bool((values == np.floor(values)).all())
+
+
+def is_one_hot(values: NDArray[Any]) -> bool:
+    """Whether a batch has a single 1 along its second axis, and is otherwise 0."""
+    return bool(((values == 0) | (values == 1)).all() and (values.sum(axis=1) == 1).all())
+
+
+def class_fault(labels: NDArray[Any] | Masks) -> str | None:
+    """Why labels are not a class number for each sample, if they are not."""
+    if isinstance(labels, Masks) or labels.ndim > 1:
+        return f"labels must be class numbers or one-hot rows, got shape {labels.shape}"
+    wrong = ~((labels >= 0) & (labels < 2**31) & (labels == np.floor(labels * 1.0)))
+    return f"labels must be whole numbers from 0, got {labels[wrong][0]}" if wrong.any() else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +102,15 @@ class Dataset:
         sample = self.sample(index)
         return sample if self.labels is None else (sample, self.labels[index])
 
+    @property
+    def label_kind(self) -> Literal["classes", "masks", "values"] | None:
+        """Masks are images of whole numbers, and values are all that is neither."""
+        if (labels := self.labels) is None:
+            return None
+        if isinstance(labels, Masks) or (labels.ndim > 2 and is_whole(labels)):
+            return "masks"
+        return "values" if class_fault(labels) else "classes"
+
     def sample(self, index: SupportsIndex) -> Any:
         """Read one sample, without its label."""
         return self.read(np.array([range(self.size)[index]]))[0]
@@ -133,8 +159,10 @@ class Dataset:
         """
         if self.labels is None:
             return self
-        if isinstance(self.labels, Masks) or self.labels.ndim > 1:
+        if isinstance(self.labels, Masks) or self.label_kind == "masks":
             raise DataError(f"{self.name} is labelled with masks, but the model gives classes")
+        if fault := class_fault(self.labels):
+            raise DataError(f"the model gives classes, so {fault}")
         if not self.class_names:
             if (top := self.labels.max(initial=0)) >= count:
                 raise DataError(f"the data has label {top}, but the model has {count} classes")

@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 from numpy.lib import format as npy
 
-from snnkit.datasets.arrays import as_labels
+from snnkit.datasets.arrays import as_targets
 from snnkit.datasets.dataset import Dataset
 from snnkit.datasets.formats.npy import past_header
 from snnkit.datasets.layout import Request, split_named
@@ -54,8 +54,9 @@ def read_npz(path: Path, request: Request) -> Dataset | None:
     x = request.pick(path, {m[1] and (split_named(m[1]) or m[1]): m[0] for m in found})
     samples = Rows(path, partial(_open, path, members[x]))
     if (y := "y" + x[1:]) in members:
-        labels = as_labels(Rows(path, partial(_open, path, members[y])).whole())
-        if (names := texts(path, "class_names")) and labels.max(initial=0) >= len(names):
+        labels = as_targets(Rows(path, partial(_open, path, members[y])).whole(), len(samples))
+        names = texts(path, "class_names")
+        if names and labels.ndim == 1 and labels.max(initial=0) >= len(names):
             raise DataError(f"{path} has label {labels.max()}, but {len(names)} class_names")
         return Dataset(len(samples), samples, labels, names)
     # Labels under another name would else be dropped without a word.

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from snnkit.model import Model
     from snnkit.model.streaming import Decision, Throughput
 
+_MOST_VALUES = 8
+"""More than these are summed up in a row, and left to --json."""
+_VALUE_WIDTH = 13
+
 
 @click.command()
 @options.model
@@ -99,13 +103,25 @@ def deploy(
         raise stop
 
 
+def _kind(model: Model) -> str:
+    return "class" if model.classes else "values" if model.readout.metric == "rmse" else "mask"
+
+
+def _values(values: Any) -> str:
+    if values.size > _MOST_VALUES:
+        return f"{values.size:,} from {values.min():.6g} to {values.max():.6g}"
+    return "".join(f"{value:<{_VALUE_WIDTH}.6g}" for value in values.flat)
+
+
 def _fields(model: Model, decision: Decision) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "input": decision.input,
         "start_us": decision.start_us,
         "t_us": decision.t_us,
     }
-    if not model.classes:
+    if _kind(model) == "values":
+        fields["values"] = decision.value.tolist()
+    elif not model.classes:
         fields["mask"] = decision.value.astype(int).tolist()
     else:
         fields["label"] = label = int(decision.value)
@@ -116,12 +132,16 @@ def _fields(model: Model, decision: Decision) -> dict[str, Any]:
 def _print_row(model: Model, decision: Decision, titled: bool) -> None:
     """Columns have fixed widths, as later rows are not known yet."""
     width = max([16, *map(len, model.class_names)])
+    if _kind(model) == "values":
+        width = _VALUE_WIDTH * (decision.value.size if decision.value.size <= _MOST_VALUES else 4)
     if titled:
-        click.echo(f"{'time (s)':>12}  {'class' if model.classes else 'mask':{width}}  input")
+        click.echo(f"{'time (s)':>12}  {_kind(model):{width}}  input")
     if model.classes:
         found = _fields(model, decision)["class_name"]
+    elif _kind(model) == "values":
+        found = _values(decision.value)
     else:
-        found = f"{decision.value.sum()} of {decision.value.size} cells"
+        found = f"{(decision.value > 0).sum()} of {decision.value.size} cells"
     name = decision.input + (" (whole)" if decision.whole else "")
     click.echo(printable(f"{decision.t_us / 1e6:12.4f}  {found:{width}}  {name}"))
 

@@ -10,6 +10,9 @@ import click
 import snnkit
 from snnkit.cli import options, output
 
+_MOST_PARTS = 32
+"""A longer breakdown of the score is left to --json."""
+
 
 @click.command()
 @options.model
@@ -34,10 +37,16 @@ def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:
     if as_json:
         output.print_json(result.to_dict())
         return
+    shown = "{:.4g}".format if result.metric == "rmse" else output.percent
     rows = {
         "samples": result.samples,
         "backend": result.backend,
-        result.metric: output.percent(result.score),
+        result.metric: shown(result.score),
+        **{
+            name.replace("_", " "): ", ".join("-" if v is None else shown(v) for v in parts)
+            for name, parts in result.breakdown.items()
+            if 1 < len(parts) <= _MOST_PARTS
+        },
         "spikes a sample": result.spikes_per_sample,
         "synaptic operations a sample": result.synaptic_ops_per_sample,
         "overflows": result.overflows,

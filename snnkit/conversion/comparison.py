@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from snnkit.model.readouts import PixelClasses, Values, by_channel
 
 _Z = 2.0
 """Standard errors of margin: a one-sided confidence of 97.7%."""
@@ -17,26 +19,37 @@ _NEAR_EXACT = 0.02
 """The mean change in the winning class's lead, relative to that lead, that counts as tiny."""
 _RARE = 4
 """A class that wins less than this part of an even share of the decisions is poorly tested."""
+_CONSTANT = 1e-6
+"""An output whose spread is less than this part of its size varies only by float32's rounding."""
 
 Scores = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """All are fractions. `loss_bound` is the most accuracy that the SNN can be taken to lose.
+    """All are fractions but `rmse`, and are None where the task or a lack of labels has it so.
 
-    `output_error` is the RMS difference of the outputs, relative to the DNN's.
+    `loss_bound` is the most accuracy or IoU that the SNN can be taken to lose. Where values must
+    hold, it is at least half their error. `agreement` is on samples' classes, or on pixels'.
+
+    For a classifier, `output_error` is the RMS difference of the outputs, relative to the DNN's.
+    Otherwise it is that of `worst_output`, an output or a channel, relative to its own spread.
     """
 
-    agreement: float
+    agreement: float | None
     accuracy: float | None
     dnn_accuracy: float | None
     output_error: float
     loss_bound: float
+    iou: float | None = None
+    dnn_iou: float | None = None
+    rmse: float | None = None
+    dnn_rmse: float | None = None
+    worst_output: int | None = None
 
 
 def compare(dnn: Scores, snn: Scores, labels: NDArray[Any] | None) -> Comparison:
-    """Compare outputs `[samples, ...]`."""
+    """Compare a classifier's outputs `[samples, ...]`."""
     dnn, snn = (v.reshape(len(v), -1).astype(np.float64) for v in (dnn, snn))
     error = float(np.linalg.norm(snn - dnn) / (np.linalg.norm(dnn) + 1e-30))
     lone = dnn.shape[1] == 1
@@ -60,6 +73,72 @@ def compare(dnn: Scores, snn: Scores, labels: NDArray[Any] | None) -> Comparison
         bound = min(bound, _paired_bound(was_right, is_right))
     accuracies = float(is_right.mean()), float(was_right.mean())
     return Comparison(agreement, *accuracies, error, max(bound, least))
+
+
+def compare_values(dnn: Scores, snn: Scores, targets: NDArray[Any] | None) -> Comparison:
+    """Compare real values. Each output, or channel of an image, is set against its own spread."""
+    errors, spreads = _squares(snn - dnn), own_variances(dnn)
+    ratios = errors.mean(axis=0) / spreads.mean(axis=0)
+    worst, bound = int(ratios.argmax()), _error_bound(errors, spreads) / 2
+    result = Comparison(None, None, None, math.sqrt(ratios[worst]), bound, worst_output=worst)
+    if targets is None:
+        return result
+    readout = Values()
+    ours, theirs = (readout.overall(readout.tally(v, targets).mean(axis=0)) for v in (snn, dnn))
+    return replace(result, rmse=ours, dnn_rmse=theirs)
+
+
+def compare_pixels(dnn: Scores, snn: Scores, masks: NDArray[Any] | None) -> Comparison:
+    """Compare images of logits. Without `masks` they may be none, so their values must hold too."""
+    readout, result = PixelClasses(channels=dnn.shape[1]), compare_values(dnn, snn, None)
+    theirs, ours = (readout.decide(np.asarray(v)) for v in (dnn, snn))
+    # An image's pixels err together, so the images are the samples.
+    flips = (theirs != ours).reshape(len(dnn), -1).mean(axis=1)
+    flipped = float(flips.mean() + _Z * _standard_error(flips)) / 2
+    result = replace(result, agreement=1 - float(flips.mean()))
+    if masks is None:
+        return replace(result, loss_bound=max(result.loss_bound, flipped))
+    tallies = [readout.tally(decisions, masks) for decisions in (theirs, ours)]
+    before, after = (readout.overall(tally.mean(axis=0)) for tally in tallies)
+    # IoU is no mean over the images, so its standard error is the jackknife's.
+    without = np.array([[readout.overall(v) for v in t.sum(axis=0) - t] for t in tallies])
+    doubt = float(_standard_error(without[0] - without[1])) * (len(dnn) - 1)
+    bound = max(before - after, 0) + _Z * doubt
+    if 1 - flips.mean() < _MIN_AGREEMENT:
+        bound = max(bound, flipped)
+    return replace(result, loss_bound=bound, iou=after, dnn_iou=before)
+
+
+def overall_error_bound(dnn: Scores, snn: Scores) -> float:
+    """An upper limit on the RMS difference of all the outputs, relative to the DNN's."""
+    errors, sizes = (_squares(v.reshape(len(v), 1, -1)) for v in (snn - dnn, dnn))
+    return _error_bound(errors, sizes + 1e-60)
+
+
+def own_variances(outputs: Scores) -> NDArray[np.float64]:
+    """`[samples, channels]`: what each sample adds to a channel's variance over the samples.
+
+    A channel that never varies is given its size or, if it is 0, the least of the others'.
+    """
+    spreads, sizes = _squares(outputs - outputs.mean(axis=0, dtype=np.float64)), _squares(outputs)
+    spreads = np.where(spreads.mean(axis=0) > _CONSTANT**2 * sizes.mean(axis=0), spreads, sizes)
+    means = spreads.mean(axis=0)
+    return np.where(means > 0, spreads, min(means[means > 0], default=1.0))
+
+
+def _squares(values: Scores) -> NDArray[np.float64]:
+    return np.asarray(np.square(by_channel(values), dtype=np.float64).mean(axis=2))
+
+
+def _error_bound(errors: Scores, sizes: Scores) -> float:
+    """An upper limit on the worst channel's root of mean `errors` over mean `sizes`."""
+    ratios = errors.mean(axis=0) / sizes.mean(axis=0)
+    doubts = _standard_error(errors - ratios * sizes) / sizes.mean(axis=0)
+    return math.sqrt((ratios + _Z * doubts).max())
+
+
+def _standard_error(samples: Scores) -> Any:
+    return samples.std(axis=0) / math.sqrt(max(len(samples) - 1, 1))
 
 
 def _untested(decisions: NDArray[np.intp], classes: int) -> float:

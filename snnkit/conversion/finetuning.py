@@ -15,9 +15,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from snnkit.conversion.calibration import Calibration
+from snnkit.conversion.comparison import own_variances
 from snnkit.conversion.dnn import Dnn
 from snnkit.conversion.fitting import Fit
 from snnkit.conversion.measuring import measure
+from snnkit.conversion.tasks import Task
 from snnkit.datasets import load_data
 from snnkit.engine import Engine
 from snnkit.errors import OptionError
@@ -54,13 +56,19 @@ def check_epochs(epochs: object) -> None:
 
 
 def finetune(
-    start: Fit, dnn: Dnn, data: Calibration, epochs: int, progress: Callable[..., None] | None
+    start: Fit,
+    dnn: Dnn,
+    data: Calibration,
+    epochs: int,
+    progress: Callable[..., None] | None,
+    goal: Task | None = None,
 ) -> tuple[list[Stage], int]:
     """Give `start` and each epoch that improved on it further, in order, and the number of epochs.
 
-    `epochs` of True are as many as show the network about 280,000 samples.
+    `epochs` of True are as many as show the network about 280,000 samples. `goal` chooses the
+    loss, which is by default a classifier's.
     """
-    task = _Distillation(start.model, dnn, data)
+    task = _Distillation(start.model, dnn, data, goal or Task(dnn.output.shape))
     if epochs is True:
         epochs = min(math.ceil(_SAMPLES_SEEN / task.samples), _MAX_DEFAULT_EPOCHS)
     # The less there is to mend, the smaller the steps that will not do more harm.
@@ -117,7 +125,7 @@ def student(
 class _Distillation:
     """The task of giving the DNN's outputs. `error` is the relative one at the start."""
 
-    def __init__(self, model: Model, dnn: Dnn, data: Calibration) -> None:
+    def __init__(self, model: Model, dnn: Dnn, data: Calibration, goal: Task) -> None:
         assert data.set_aside
         most = max(_MAX_VALUES // math.prod(model.encoder.shape), _BATCH)
         self._model, self._set_aside = model, data.set_aside
@@ -125,11 +133,16 @@ class _Distillation:
         self._wanted = data.answers(dnn, load_data(self._images))
         self._expected = data.answers(dnn, data.set_aside)
         self._spread = float(self._wanted.std()) or 1.0
+        self._name, self._units = goal.name, None
+        if goal.holds_values(self._wanted):
+            variances = own_variances(self._wanted).mean(axis=0)
+            self._units = np.sqrt(variances).reshape(-1, *(1,) * (self._wanted.ndim - 2))
         self.samples = len(self._images)
         self.values = model.steps * (model.network.neurons + math.prod(model.encoder.shape))
 
         outputs = self._outputs(model)
-        self.error = float(np.sqrt(np.mean(np.square(outputs - self._expected)))) / self._spread
+        errors = (outputs - self._expected) / (self._spread if self._units is None else self._units)
+        self.error = float(np.sqrt(np.mean(np.square(errors))))
         self.stages, self._epochs = [Stage(0, self._judge(outputs), model)], 0
 
     def batch(
@@ -141,7 +154,8 @@ class _Distillation:
         readout = self._model.readout
         assert isinstance(readout, Sum)
         totals = activity.output[:, -1] if isinstance(readout, Last) else activity.output.sum(1)
-        return self._distance(totals * float(readout.scale), targets)
+        scale, offset = (totals.new_tensor(v) for v in (readout.scale, readout.offset))
+        return self._distance((totals * scale + offset).reshape(targets.shape), targets)
 
     def validate(self, module: Trainable) -> float:
         model = replace(self._model, network=module.to_network())
@@ -157,12 +171,24 @@ class _Distillation:
         return float(self._distance(torch.tensor(outputs), torch.tensor(self._expected).double()))
 
     def _distance(self, got: Tensor, wanted: Tensor) -> Tensor:
-        """The divergence of the softmaxes, and a little of the squared error."""
-        got, wanted = (v.flatten(1) * (_SHARPNESS / self._spread) for v in (got, wanted))
+        """The divergence of the softmaxes, and a little of the squared error.
+
+        Where values must hold, it is the squared error alone, of each output over its own spread.
+        """
+        if self._units is not None:
+            return ((got - wanted) / got.new_tensor(self._units)).square().mean()
+        got, wanted = (self._logits(v) * (_SHARPNESS / self._spread) for v in (got, wanted))
         divergence = functional.kl_div(
             got.log_softmax(1), wanted.log_softmax(1), reduction="batchmean", log_target=True
         )
         return divergence + _VALUE_WEIGHT * functional.mse_loss(got, wanted)
+
+    def _logits(self, outputs: Tensor) -> Tensor:
+        """A row for each decision."""
+        if self._name != "segmentation":
+            return outputs.flatten(1)
+        rows = outputs.movedim(1, -1).flatten(0, -2)
+        return functional.pad(rows, (1, 0)) if rows.shape[1] == 1 else rows
 
 
 def _rms(integers: NDArray[Any]) -> float:

@@ -2,7 +2,16 @@
 
 from snnkit.model.evaluation import Evaluation, evaluate
 from snnkit.model.model import Model, load
-from snnkit.model.readouts import READOUTS, Last, PixelMask, Readout, Sum, Vote
+from snnkit.model.readouts import (
+    READOUTS,
+    Last,
+    PixelClasses,
+    PixelMask,
+    Readout,
+    Sum,
+    Values,
+    Vote,
+)
 from snnkit.model.summary import summarise
 from snnkit.model.verification import verify
 
@@ -11,9 +20,11 @@ __all__ = [
     "Evaluation",
     "Last",
     "Model",
+    "PixelClasses",
     "PixelMask",
     "Readout",
     "Sum",
+    "Values",
     "Vote",
     "evaluate",
     "load",

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from snnkit.datasets import Dataset
 from snnkit.errors import DataError
@@ -22,8 +25,9 @@ _JUDGED_SAMPLES = 128
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`score` is the mean of the readout's `metric`, and is also an attribute of that name.
+    """`score` is the readout's `metric`, and is also an attribute of that name.
 
+    `breakdown` holds any `rmse_by_output` or `iou_by_class`, which are attributes too.
     Only the engine counts spikes, operations and overflows. The input's spikes are not counted.
     """
 
@@ -34,6 +38,7 @@ class Evaluation:
     spikes_per_sample: float | None = None
     synaptic_ops_per_sample: float | None = None
     overflows: int | None = None
+    breakdown: dict[str, list[float | None]] = field(default_factory=dict, hash=False)
 
     def __getattr__(self, name: str) -> Any:
         if "metric" not in vars(self) or name not in (facts := self.to_dict()):
@@ -42,8 +47,10 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         facts = asdict(self)
-        metric = facts.pop("metric")
-        return {key.replace("score", metric): value for key, value in facts.items()}
+        metric, breakdown = facts.pop("metric"), facts.pop("breakdown")
+        return {key.replace("score", metric): value for key, value in facts.items()} | dict(
+            breakdown
+        )
 
 
 def evaluate(
@@ -87,11 +94,11 @@ def scored(
     model: Model, dataset: Dataset, backend: str, progress: Progress | None = None
 ) -> Evaluation:
     """Run data that is `labelled`, reading each sample once and in order."""
-    readout, done, score, counted = model.readout, 0, 0.0, Counter[str]()
+    readout, done, total, counted = model.readout, 0, np.zeros(()), Counter[str]()
     assert dataset.labels is not None
     for values, run in model.runs(dataset, backend):
         labels = dataset.labels[done : done + len(values)]
-        score += float(readout.score(readout.decide(values), labels).sum())
+        total = total + readout.tally(readout.decide(values), labels).sum(axis=0)
         done += len(values)
         for kind, counts in vars(run.counts).items() if run.counts else ():
             counted[kind] += sum(
@@ -99,9 +106,16 @@ def scored(
             )
         if progress:
             progress(done, len(dataset))
+    result = Evaluation(done, backend, readout.metric, readout.overall(total / done))
+    if readout.parts:
+        parts = [None if math.isnan(v) else float(v) for v in readout.breakdown(total / done)]
+        result = replace(result, breakdown={f"{readout.metric}_by_{readout.parts}": parts})
     if not counted:
-        return Evaluation(done, backend, readout.metric, score / done)
+        return result
     spikes, ops = counted["spikes"] / done, counted["synaptic_ops"] / done
-    return Evaluation(
-        done, backend, readout.metric, score / done, spikes, ops, counted["overflows"]
+    return replace(
+        result,
+        spikes_per_sample=spikes,
+        synaptic_ops_per_sample=ops,
+        overflows=counted["overflows"],
     )

@@ -10,9 +10,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.datasets.dataset import is_one_hot, is_whole
 from snnkit.encoding import LaneFrames
 from snnkit.errors import DataError, OptionError
 from snnkit.network.record import Record
+
+_VOID = 255
+"""Marks the pixels that have no label in Pascal VOC, Cityscapes and their like."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +24,9 @@ class Readout(Record, ABC):
     """The base of all readouts. Unless one says otherwise, it picks a class."""
 
     metric: ClassVar[str] = "accuracy"
-    """What the mean of `score` is called."""
+    """What the `overall` score is called."""
+    parts: ClassVar[str | None] = None
+    """What that score is also broken down by, if anything."""
 
     @abstractmethod
     def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
@@ -45,6 +51,18 @@ class Readout(Record, ABC):
     def score(self, decisions: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:
         """Mark each decision, from 0 to 1."""
         return np.asarray(decisions == labels, np.float64)
+
+    def tally(self, decisions: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:
+        """What each sample adds to the score of a data set."""
+        return self.score(decisions, labels)
+
+    def overall(self, mean: NDArray[np.float64]) -> float:
+        """The score of a data set, from the `mean` of its samples' tallies."""
+        return float(mean)
+
+    def breakdown(self, mean: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The same for each of the `parts`, or NaN for one that has no score."""
+        return np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +162,132 @@ class PixelMask(Sum):
         return labels > 0
 
 
+@dataclass(frozen=True, eq=False)
+class _Classless(Sum):
+    """Decides on no class for the whole sample. With `last`, its values are those of `Last`."""
+
+    last: bool = False
+
+    def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
+        return super().values(output[:, -1:] if self.last else output)
+
+    def classes(self, shape: tuple[int, ...]) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Values(_Classless):
+    """Gives the values themselves, and scores by their root mean square error."""
+
+    metric = "rmse"
+    parts = "output"
+
+    def decide(self, values: NDArray[np.float64]) -> NDArray[Any]:
+        return values
+
+    def tally(self, decisions: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:
+        errors = decisions - self.targets(labels, decisions.shape[1:])
+        return np.asarray(np.square(by_channel(errors), dtype=np.float64).mean(axis=2))
+
+    def overall(self, mean: NDArray[np.float64]) -> float:
+        return math.sqrt(mean.mean())
+
+    def breakdown(self, mean: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.sqrt(mean)
+
+    @staticmethod
+    def targets(labels: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+        """Labels as a batch of outputs of `shape`."""
+        if (targets := laid_out(labels, shape)) is None:
+            raise DataError(
+                f"the model gives values of shape {shape}, "
+                f"but the labels have shape {labels.shape[1:]}"
+            )
+        return targets
+
+
+@dataclass(frozen=True, eq=False)
+class PixelClasses(_Classless):
+    """Gives each pixel the class of its largest channel. A lone channel is the logit of class 1.
+
+    A class's IoU is over all the pixels of a data set, and the score is the mean over the classes
+    that occur. A lone channel's background is no class. `channels` is the output's.
+    """
+
+    channels: int = 1
+
+    metric = "iou"
+    parts = "class"
+
+    def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
+        if output.ndim < 4 or output.shape[2] != self.channels:
+            raise ValueError(f"the output is no image of {self.channels} channels")
+        return super().values(output)
+
+    def decide(self, values: NDArray[np.float64]) -> NDArray[Any]:
+        return np.asarray(values[:, 0] > 0 if self.channels == 1 else values.argmax(1), np.int64)
+
+    def tally(self, decisions: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:
+        """Each class's intersection and union, as `[samples, 2, classes]`."""
+        count = max(self.channels, 2)
+        tallies = np.empty((len(decisions), 2, count))
+        masks = self.masks(labels, decisions.shape[1:])
+        for tally, found, wanted in zip(tallies, decisions, masks, strict=True):
+            known = (wanted >= 0) & (wanted < count)
+            found, wanted = found[known], wanted[known].astype(np.intp)
+            hits = found[found == wanted]
+            both, ours, theirs = (np.bincount(v, minlength=count) for v in (hits, found, wanted))
+            tally[:] = both, ours + theirs - both
+        return tallies[:, :, -self.channels :]
+
+    def overall(self, mean: NDArray[np.float64]) -> float:
+        return float(np.nanmean(self.breakdown(mean))) if mean.any() else 1.0
+
+    def breakdown(self, mean: NDArray[np.float64]) -> NDArray[np.float64]:
+        both, either = mean
+        return np.asarray(both / np.where(either > 0, either, np.nan))
+
+    def masks(self, labels: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+        """Labels as a batch of class maps of `shape`, in which 255 or less than 0 is no label.
+
+        For a lone channel, whatever is above 0 is class 1.
+        """
+        if (masks := laid_out(labels, shape)) is None:
+            hot = laid_out(labels, (self.channels, *shape))
+            if hot is None or not is_one_hot(hot):
+                raise DataError(
+                    f"the model gives masks of shape {shape}, "
+                    f"but the labels have shape {labels.shape[1:]}"
+                )
+            return np.asarray(hot.argmax(axis=1))
+        if not is_whole(masks):
+            raise DataError("the model gives a class for each pixel, but the labels are fractions")
+        if self.channels == 1:
+            return np.asarray(np.sign(masks, dtype=np.float32), np.int8)
+        if (stray := masks[(masks >= self.channels) & (masks != _VOID)]).size:
+            raise DataError(
+                f"the masks have label {stray.max():g}, but the model has {self.channels} classes"
+            )
+        return masks
+
+
+def by_channel(batch: NDArray[Any]) -> NDArray[Any]:
+    """Outputs as `[samples, channels, pixels]`. Each of a flat row's is a channel of one pixel."""
+    return batch.reshape(*batch.shape[:2], -1)
+
+
+def laid_out(labels: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any] | None:
+    """Labels as a batch of `shape`, if they are that but for axes of 1 or for channels last."""
+    wanted = [size for size in shape if size != 1]
+    for layout in (labels, np.moveaxis(labels, -1, 1)) if labels.ndim > 2 else (labels,):
+        if [size for size in layout.shape[1:] if size != 1] == wanted:
+            return layout.reshape(len(labels), *shape)
+    return None
+
+
 def _pixels(batch: NDArray[Any]) -> tuple[int, ...]:
     return tuple(range(1, batch.ndim))
 
 
-READOUTS: tuple[type[Readout], ...] = (Sum, Last, Vote, PixelMask)
+READOUTS: tuple[type[Readout], ...] = (Sum, Last, Vote, PixelMask, Values, PixelClasses)
 """The readouts that a model file can hold."""

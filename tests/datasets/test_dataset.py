@@ -59,10 +59,7 @@ def test_a_dataset_serves_a_torch_loader():
     ("data", "cause"),
     [
         ((X, Y[:5]), "6 samples but 5 labels"),
-        ((X, Y - 1), "whole numbers from 0, got -1"),
-        ((X, Y + 0.5), "whole numbers"),
         ((X, Y * np.nan), "got nan"),
-        ((X, np.ones((6, 3))), "one-hot"),
         ((X, Y.astype(str)), "class numbers"),
         (X[:0], "no samples"),
         ({"x": X}, "got dict"),
@@ -127,3 +124,21 @@ def test_classes_are_matched_to_the_models(found, count, names, labels):
 def test_classes_that_cannot_be_matched_are_refused(data, names, cause):
     with pytest.raises(DataError, match=cause):
         data.for_classes(3, names)
+
+
+@pytest.mark.parametrize(
+    ("y", "cause"),
+    [
+        (Y - 1, "whole numbers from 0, got -1"),
+        (Y + 0.5, "whole numbers"),
+        (np.ones((6, 3)), "one-hot"),
+        (np.ones((6, 4, 4), np.uint8), "labelled with masks"),
+    ],
+)
+def test_targets_load_as_they_are_but_are_no_classes(y, cause, tmp_path):
+    np.savez(tmp_path / "data.npz", x=X, y=y)
+    for source in ((X, y), list(zip(X, y, strict=True)), tmp_path / "data.npz"):
+        data = load_data(source)
+        np.testing.assert_array_equal(data.labels, y)
+        with pytest.raises(DataError, match=cause):
+            data.for_classes(10)
