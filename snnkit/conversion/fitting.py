@@ -18,7 +18,7 @@ from snnkit.conversion.coding import Coding
 from snnkit.conversion.dnn import INPUT
 from snnkit.conversion.inputs import as_rates, relayed, spike_encoder
 from snnkit.conversion.lowering import Layer, drives, still_read
-from snnkit.conversion.neurons import Built, Evidence
+from snnkit.conversion.neurons import MAX_SUM, Built, Evidence
 from snnkit.conversion.refit import refit
 from snnkit.conversion.widening import widened
 from snnkit.encoding import GradedImage
@@ -31,12 +31,13 @@ from snnkit.network import Input, Network, Population
 _RECORDED_VALUES = 1 << 24
 _RATE_INPUT_PEAK = 1 << 11
 """From larger spikes, no weight exponent would reach down to a binary neuron's threshold."""
-_MAX_SUM = 1 << 29
-"""The largest sum on the calibration data, which leaves two of the 32 bits spare."""
 _FEWEST_LEVELS = 32
 """The smallest peak of input spikes that graded coding can follow."""
 _GRADED_ROOM = 30
 _RATE_ROOM = 8
+
+Place = tuple[str, int]
+"""A layer's name, and the index of one of its maps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,46 +56,66 @@ class _Feed:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A model, and what ties its populations to the layers that they stand for."""
+    """A model, and what ties its populations to the layers that they stand for.
+
+    `peak` is the largest input spike.
+    """
 
     model: Model
     feed: _Feed
     layers: Sequence[Layer]
     parts: Mapping[str, Built]
     headroom: float
+    peak: float = INPUT_PEAK
+
+    @property
+    def split(self) -> list[Place]:
+        """The maps that have two connections."""
+        return [(name, index) for name, part in self.parts.items() for index in part.split]
 
     def layer_errors(self, samples: NDArray[np.float32]) -> Iterator[tuple[str, float]]:
         """Yield the name and relative RMS error of each layer that is no part of a max pool."""
         normalised = torch.from_numpy(self.feed.encoder.normalise(samples))
+        names = [layer.name for layer in self.layers if not layer.selects]
+        heard = _listen(self.parts, self.feed, samples, names)
         for layer, drive, _ in drives(self.layers, normalised):
             if not layer.selects:
-                wanted = layer.activate(drive)
-                got = _listen(self.parts, self.feed, samples, [layer.name])[layer.name]
+                wanted, got = layer.activate(drive), heard.pop(layer.name)
                 yield layer.name, float((got - wanted).norm() / wanted.norm().clamp(min=1e-20))
 
 
-def fit(layers: Sequence[Layer], data: Calibration, coding: Coding, headroom: float) -> Fit:
-    """Convert `layers` under `coding`.
+def fit(
+    layers: Sequence[Layer],
+    data: Calibration,
+    coding: Coding,
+    headroom: float,
+    *,
+    split: Collection[Place] = (),
+    one_unit: bool = True,
+    peak: float = INPUT_PEAK,
+) -> Fit:
+    """Convert `layers` under `coding`, with two connections for the maps in `split`.
 
     Every neuron can take `headroom` times the strongest drive that the fitted samples give it.
+    Input spikes go up to `peak` at most. Without `one_unit`, each output channel has its own.
     """
     is_rate = coding.kind == "rate"
     if is_rate and coding.reset == "soft":
         layers = widened(layers)
-    peak = _RATE_INPUT_PEAK if is_rate else INPUT_PEAK * 2 / headroom
+    peak = _RATE_INPUT_PEAK if is_rate else min(peak, INPUT_PEAK * 2 / headroom)
     while True:
         feed = _feed(data, coding, peak)
-        parts, largest_sum = _build(layers, data, feed, coding, headroom, peak)
-        if largest_sum <= _MAX_SUM or peak <= _RATE_INPUT_PEAK:
+        parts, largest_sum = _build(layers, data, feed, coding, headroom, peak, split, one_unit)
+        if largest_sum <= MAX_SUM or peak <= _RATE_INPUT_PEAK:
             break
-        peak = max(peak / 2 ** math.ceil(math.log2(largest_sum / _MAX_SUM)), _RATE_INPUT_PEAK)
+        peak = max(peak / 2 ** math.ceil(math.log2(largest_sum / MAX_SUM)), _RATE_INPUT_PEAK)
     network, unit = _network(parts), float(parts[layers[-1].name].unit[0])
     readout = Sum(unit / coding.steps) if is_rate or coding.input == "graded" else Last(unit)
     if coding.input == "graded":
         model = Model(network, feed.encoder, readout)
     else:
         model = Model(relayed(network, coding), spike_encoder(data, coding), readout)
-    return Fit(model, feed, layers, parts, headroom)
+    return Fit(model, feed, layers, parts, headroom, peak)
 
 
 def _feed(data: Calibration, coding: Coding, peak: float) -> _Feed:
@@ -116,6 +137,8 @@ def _build(
     coding: Coding,
     headroom: float,
     peak: float,
+    split: Collection[Place],
+    one_unit: bool,
 ) -> tuple[dict[str, Built], float]:
     """Build the populations, for input spikes up to `peak`. Give the largest graded sum too."""
     is_rate, encoder = coding.kind == "rate", feed.encoder
@@ -137,17 +160,26 @@ def _build(
             raise ConversionError(f"the DNN's layer {layer.name!r} gives NaN or infinite values")
         is_output = layer is layers[-1]
         heard = still_read(heard, layers[index:])
-        if not layer.selects:
+        if is_rate and not layer.selects:
             heard |= _listen(parts, feed, samples, set(layer.sources) - set(heard))
-            layer = refit(layer, heard, drive) if is_rate else layer
+            layer = refit(layer, heard, drive)
         evidence = Evidence(parts, drive, heard, {} if is_rate else seen)
         if layer.name in binary:
             built = neurons.spiking(layer, evidence, coding, headroom)
         else:
             # With one unit for all outputs, the largest integer on the chip is the decision.
-            built = neurons.graded(layer, evidence, headroom, largest_spike, one_unit=is_output)
+            built = neurons.graded(
+                layer,
+                evidence,
+                headroom,
+                largest_spike,
+                one_unit=is_output and one_unit,
+                split=[which for name, which in split if name == layer.name],
+            )
             largest_sum = max(largest_sum, neurons.largest_sum(layer, drive, built))
         parts[layer.name] = built
+        if not is_rate:
+            heard[layer.name] = neurons.response(layer, parts, built, heard)
     return parts, largest_sum
 
 

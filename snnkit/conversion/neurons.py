@@ -6,7 +6,7 @@ In both codings a neuron's activation is its `unit` times the mean of its spikes
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from snnkit.conversion.lowering import Layer
 from snnkit.conversion.maps import Map
 from snnkit.conversion.rounding import rerounded
 from snnkit.network import LIF, Connection, Graded, Neuron, Population, SoftResetIF, limits
-from snnkit.network.quantise import best_step, quantise
+from snnkit.network.quantise import Quantised, best_step, quantise
 
 _MAX_DRIVE = 16
 """The most thresholds that a spiking neuron is driven by in a step, on average, up or down."""
@@ -36,13 +36,31 @@ _DITHERED_SIDE = 8
 _MEMBRANE = limits.STATE.high >> limits.VOLTAGE_SHIFT
 _EXACT_STEP = 1 / 128
 """A step at which weights of 1 and -1 are exact."""
+MAX_SUM = 1 << 29
+"""The largest sum on the calibration data, which leaves two of the 32 bits spare."""
+
+
+Activations = Mapping[str, Tensor]
 
 
 class Built(NamedTuple):
+    """`connections` has one for each of the layer's maps, and then one for each that is `split`."""
+
     population: Population
     connections: tuple[Connection, ...]
     unit: Tensor
     """For each neuron, the activation that a spike of 1 at every step stands for."""
+    split: tuple[int, ...] = ()
+    """The maps, by index, whose rounding residue has a connection of its own."""
+
+    def wired(self, layer: Layer) -> list[list[Connection]]:
+        """The one or two connections of each of the layer's maps."""
+        count = len(layer.maps)
+        residues = dict(zip(self.split, self.connections[count:], strict=True))
+        return [
+            [main, residues[index]] if index in residues else [main]
+            for index, main in enumerate(self.connections[:count])
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,18 +80,24 @@ class Evidence:
 
 
 def graded(
-    layer: Layer, evidence: Evidence, headroom: float, largest: float, *, one_unit: bool = False
+    layer: Layer,
+    evidence: Evidence,
+    headroom: float,
+    largest: float,
+    *,
+    one_unit: bool = False,
+    split: Collection[int] = (),
 ) -> Built:
     """Build integer neurons. Each channel gets the unit at which its weights fill eight bits.
 
     At `headroom` times its strongest drive, a typical channel sends a spike of at most `largest`.
+    The maps whose index is in `split` get two connections each.
     """
     if layer.selects:
         unit = _inherited_unit(layer, evidence)
     else:
         peak = layer.by_channel(evidence.drive).abs().amax((0, 2)) * headroom
-        rows = _widest(_from_spikes(layer, evidence)).rows(layer.shape[0]).numpy()
-        step = torch.tensor(best_step(rows, per_row=not one_unit))
+        step = _steps(layer, evidence, one_unit)
         peak = peak.max() if one_unit else peak
         ratios = (peak / step)[step > 0]
         typical = float(ratios.median()) if len(ratios) else 0
@@ -81,9 +105,38 @@ def graded(
         # The floor holds a channel that is nearly all bias within its field.
         unit = torch.maximum(step * 2**shift, peak / (8 * largest))
         unit = layer.spread(_positive(unit).expand(layer.shape[0]))
-    connections, bias = _connect(layer, evidence, unit)
+    connections, bias = _connect(layer, evidence, unit, split)
     neuron = Graded(relu=layer.relu, bias=_field(layer, bias.round()))
-    return Built(Population(layer.name, layer.shape, neuron), connections, unit)
+    return Built(Population(layer.name, layer.shape, neuron), connections, unit, (*sorted(split),))
+
+
+def _steps(layer: Layer, evidence: Evidence, one_unit: bool) -> Tensor:
+    """What one unit of weight is worth in each channel, by the widest map that reaches it."""
+    step = torch.zeros(() if one_unit else layer.shape[0])
+    for real in sorted(_from_spikes(layer, evidence), key=_width, reverse=True):
+        if not step.all():
+            own = best_step(real.rows(layer.shape[0]).numpy(), per_row=not one_unit)
+            step = torch.where(step > 0, step, torch.tensor(own))
+    return step
+
+
+def response(
+    layer: Layer, sources: Mapping[str, Built], built: Built, heard: Activations
+) -> Tensor:
+    """A graded population's activations when it hears `heard`, without building an engine."""
+    neuron = built.population.neuron
+    assert isinstance(neuron, Graded)
+    total = torch.tensor(neuron.bias).expand(layer.shape).flatten().float()
+    for real, connections in zip(layer.maps, built.wired(layer), strict=True):
+        spikes = (heard[real.source] / sources[real.source].unit).round()
+        for connection in connections:
+            total = total + replace(real, weights=values(connection))(spikes).floor()
+    return layer.activate(total) * built.unit
+
+
+def values(weights: Connection | Quantised) -> Tensor:
+    """The real weights that integers and their exponent stand for."""
+    return torch.from_numpy(Quantised(weights.weights, weights.weight_exp).values)
 
 
 def largest_sum(layer: Layer, drive: Tensor, built: Built) -> float:
@@ -138,13 +191,13 @@ def _full_rate(drive: Tensor, coding: Coding) -> Tensor:
     """For each channel of `[samples, channels, places]`, the activation that fires every step."""
     samples, channels, places = drive.shape
     stride = -(-samples * places // 8192) | 1  # odd, so as not to fall in with an image's width
-    values = drive.transpose(0, 1).reshape(channels, -1)[:, ::stride]
-    active = values.relu()
+    drawn = drive.transpose(0, 1).reshape(channels, -1)[:, ::stride]
+    active = drawn.relu()
     if coding.dthir is not None:
         strong = active.kthvalue(math.ceil(0.999 * active.shape[1]), dim=1).values
         return coding.dthir * torch.maximum(strong, active.amax(1) / 4)
     # A few samples can miss most of a channel's range, which their spread still hints at.
-    top = torch.maximum(active.amax(1), values.mean(1) + 2 * values.std(1, correction=0))[:, None]
+    top = torch.maximum(active.amax(1), drawn.mean(1) + 2 * drawn.std(1, correction=0))[:, None]
 
     def error(unit: Tensor) -> Tensor:
         rate = (active / _positive(unit)).clamp(max=1)
@@ -200,24 +253,38 @@ def _hard_reset(layer: Layer, threshold: int, bias: Tensor) -> Neuron:
 
 
 def _connect(
-    layer: Layer, evidence: Evidence, unit: Tensor
+    layer: Layer, evidence: Evidence, unit: Tensor, split: Collection[int] = ()
 ) -> tuple[tuple[Connection, ...], Tensor]:
     """Quantise the maps to sums in `unit`. Give the bias that cancels their mean error too."""
-    connections, bias = [], layer.bias / unit
-    for real in _from_spikes(layer, evidence):
+    mains, residues, bias = [], [], layer.bias / unit
+    for index, real in enumerate(_from_spikes(layer, evidence)):
         real = real.scaled(after=1 / unit)
-        quantised = quantise(real.weights.numpy())
         source_unit = evidence.sources[real.source].unit
-        if not layer.selects and real.source in evidence.seen:
-            swings = evidence.seen[real.source] - evidence.heard[real.source]
-            quantised = rerounded(layer, real, quantised, swings.div_(source_unit))
-        connections.append(real.connection(layer.name, quantised))
+        if index in split:
+            parts = _in_two(real, evidence.seen[real.source] / source_unit)
+        else:
+            parts = [quantise(real.weights.numpy())]
+            if not layer.selects and real.source in evidence.seen:
+                swings = evidence.seen[real.source] - evidence.heard[real.source]
+                parts = [rerounded(layer, real, parts[0], swings.div_(source_unit))]
+        mains.append(real.connection(layer.name, parts[0]))
+        residues += [real.connection(layer.name, part) for part in parts[1:]]
         if not layer.selects:
             spikes = evidence.heard[real.source].mean(0) / source_unit
-            lost = replace(real, weights=real.weights - torch.from_numpy(quantised.values))
-            floored = max(0, 1 - 2.0**quantised.weight_exp) / 2  # what a right shift drops
+            lost = replace(real, weights=real.weights - sum(map(values, parts)))
+            # Each connection's right shift rounds down on its own.
+            floored = sum(max(0, 1 - 2.0**part.weight_exp) / 2 for part in parts)
             bias = bias + layer.spread(layer.by_channel(lost(spikes[None])).mean((0, 2))) + floored
-    return tuple(connections), bias
+    return (*mains, *residues), bias
+
+
+def _in_two(real: Map, spikes: Tensor) -> list[Quantised]:
+    """Round unclipped, then round what is left as finely as its own 32-bit sum allows."""
+    coarse = quantise(real.weights.numpy(), least_exp=limits.WEIGHT_EXP.low)
+    residue = replace(real, weights=real.weights - values(coarse))
+    largest = max(float(residue(spikes).abs().max()), 1)
+    least_exp = math.ceil(math.log2(largest / MAX_SUM))
+    return [coarse, quantise(residue.weights.numpy(), least_exp=least_exp)]
 
 
 def _from_spikes(layer: Layer, evidence: Evidence) -> list[Map]:
@@ -226,7 +293,11 @@ def _from_spikes(layer: Layer, evidence: Evidence) -> list[Map]:
 
 
 def _widest(maps: list[Map]) -> Map:
-    return max(maps, key=lambda m: (m.weights.ndim > 1, m.weights.numel()))
+    return max(maps, key=_width)
+
+
+def _width(real: Map) -> tuple[bool, int]:
+    return real.weights.ndim > 1, real.weights.numel()
 
 
 def _is_graded(evidence: Evidence, source: str) -> bool:
@@ -243,9 +314,9 @@ def _positive(unit: Tensor) -> Tensor:
     return unit.clamp(min=float(known.min()) if len(known) else 1.0)
 
 
-def _field(layer: Layer, values: Tensor) -> NDArray[Any]:
+def _field(layer: Layer, numbers: Tensor) -> NDArray[Any]:
     """Shape one number for each neuron, as one for each channel if that is all there is."""
-    channels = values.reshape(layer.shape[0], -1)
+    channels = numbers.reshape(layer.shape[0], -1)
     if (channels == channels[:, :1]).all():
         return channels[:, 0].reshape(-1, *(1,) * (len(layer.shape) - 1)).numpy()
-    return values.reshape(layer.shape).numpy()
+    return numbers.reshape(layer.shape).numpy()

@@ -30,16 +30,18 @@ class Quantised(NamedTuple):
         return np.ldexp(self.weights.astype(np.float32), self.weight_exp)
 
 
-def quantise(weights: ArrayLike) -> Quantised:
+def quantise(weights: ArrayLike, *, least_exp: int | None = None) -> Quantised:
     """Find the legal weights and exponent nearest to `weights`, which are in the target's units.
 
-    A caller that is free to choose those units divides by `best_step` first.
+    A caller that is free to choose those units divides by `best_step` first. With
+    `least_exp`, nothing is clipped, and the exponent is no lower than that.
     """
     real = _finite(weights)
     grid = _Grid.of(real)
     peak = float(np.abs(real).max(initial=0))
     unclipped = math.ceil(math.log2(peak / grid.high)) if peak else 0
-    exponents = np.clip(unclipped - np.arange(4), limits.WEIGHT_EXP.low, limits.WEIGHT_EXP.high)
+    tried = unclipped - np.arange(4) if least_exp is None else [max(unclipped, least_exp)]
+    exponents = np.clip(tried, limits.WEIGHT_EXP.low, limits.WEIGHT_EXP.high)
     best = int(min(exponents, key=lambda exp: grid.error(real.ravel(), 2.0 ** int(exp))))
     rounded = grid.round(real / 2.0**best)
     # If all weights of one sign have rounded to zero, the others must fit a one-signed connection.
@@ -56,7 +58,12 @@ def best_step(weights: ArrayLike, *, per_row: bool = False) -> Floats:
     rows = real.reshape(len(real) if per_row else 1, -1)
     unclipped = np.abs(rows).max(axis=1, keepdims=True, initial=0) / grid.high
     unit_rows = rows / np.where(unclipped > 0, unclipped, 1)
-    errors = [grid.error(unit_rows, float(fraction)) for fraction in _CLIP_FRACTIONS]
+    errors = [grid.error(unit_rows, 1.0)]
+    for fraction in _CLIP_FRACTIONS[1:]:
+        # Once clipping the largest weight alone costs more than the best so far, the rest do too.
+        if ((grid.high - 1 - fraction * (grid.high + 2)) ** 2 > np.min(errors, axis=0)).all():
+            break
+        errors.append(grid.error(unit_rows, float(fraction)))
     steps: Floats = unclipped[:, 0] * _CLIP_FRACTIONS[np.argmin(errors, axis=0)]
     return steps if per_row else steps.reshape(())
 
