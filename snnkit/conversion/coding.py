@@ -17,6 +17,7 @@ INPUTS: dict[str, type[Encoder]] = {
     **SPIKE_CODES,
 }
 """The ways to send the input."""
+SIGMA_DELTA = "sigma-delta"
 MAX_STEPS = 1024
 MAX_DTHIR = 64
 _DURATIONS = tuple(1 << power for power in range(9))
@@ -25,7 +26,7 @@ _DURATIONS = tuple(1 << power for power in range(9))
 
 @dataclass(frozen=True)
 class Coding:
-    """`kind` is "graded" or "rate". `input` is one of `INPUTS`.
+    """`kind` is "graded", "rate" or "sigma-delta". `input` is one of `INPUTS`.
 
     Graded coding takes several steps only to count binary input, and has no `reset` or `dthir`.
 
@@ -43,17 +44,20 @@ class Coding:
         steps = f"{self.steps} step{'s' * (self.steps > 1)}"
         if self.input != "graded":
             return f"{self.kind} coding of {self.input} input in {steps}"
-        return "graded coding" if self.kind == "graded" else f"rate coding in {steps}"
+        return f"rate coding in {steps}" if self.kind == "rate" else f"{self.kind} coding"
 
 
 def candidates(
     coding: str, steps: int | None, reset: str, dthir: float | None, input: str = "graded"
 ) -> list[Coding]:
-    """Check the options, and list the codings that they leave open, each kind by its steps."""
+    """Check the options, and list the codings that they leave open, each kind by its steps.
+
+    Sigma-delta coding is made from graded coding, so that is its one candidate.
+    """
     if (input := "poisson" if input == "rate" else input) not in INPUTS:
         raise OptionError(f"input must be one of {', '.join(INPUTS)}, got {input!r}")
-    if coding not in ("auto", "rate", "graded"):
-        raise OptionError(f"coding must be auto, rate or graded, got {coding!r}")
+    if coding not in ("auto", "rate", "graded", SIGMA_DELTA):
+        raise OptionError(f"coding must be auto, rate, graded or sigma-delta, got {coding!r}")
     if reset not in ("soft", "hard"):
         raise OptionError(f"reset must be soft or hard, got {reset!r}")
     if steps is not None and not (isinstance(steps, Integral) and 1 <= steps <= MAX_STEPS):
@@ -64,10 +68,12 @@ def candidates(
     counts = input != "graded"
     needs_rate = (steps not in (None, 1) and not counts) or reset != "soft" or dthir is not None
     graded = [Coding("graded", n, input=input) for n in (durations if counts else [1])]
-    if coding == "graded":
+    if coding == SIGMA_DELTA and counts:
+        raise OptionError(f"sigma-delta coding takes graded input, not {input} spikes")
+    if coding in ("graded", SIGMA_DELTA):
         if needs_rate:
             one_step = "" if counts else "takes one step, and "
-            raise OptionError(f"graded coding {one_step}has no reset or dthir")
+            raise OptionError(f"{coding} coding {one_step}has no reset or dthir")
         return graded
     ratio = None if dthir is None else float(dthir)
     rates = [Coding("rate", n, reset, ratio, input) for n in durations]

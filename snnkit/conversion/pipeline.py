@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from snnkit.conversion.calibration import MIN_SAMPLES, calibrate, open_inputs
-from snnkit.conversion.coding import Coding, candidates, check_tolerance
+from snnkit.conversion.coding import SIGMA_DELTA, Coding, candidates, check_tolerance
 from snnkit.conversion.diagnosis import Diagnosis, failure
 from snnkit.conversion.dnn.read import open_dnn
 from snnkit.conversion.finetuning import check_epochs
 from snnkit.conversion.front import open_front
 from snnkit.conversion.inputs import on_intensities
 from snnkit.conversion.lowering import lower
+from snnkit.conversion.sigma_delta import delta_coded
 from snnkit.conversion.slayer import convert_slayer, is_slayer
 from snnkit.conversion.tasks import task_of
 from snnkit.conversion.trials import Bench, Trial
@@ -58,6 +59,7 @@ def convert(
     `calibration` is an array, `(x, y)`, a torch data set or loader, or a path. `coding` is "rate",
     "graded", or "auto": whichever takes the fewest operations and loses at most `tolerance` points
     of accuracy. Without labels, twice `tolerance` is the percentage of decisions that may change.
+    "sigma-delta" is for `Model.stream`: it sends only the changes from frame to frame.
     `steps`, `reset` and `dthir` set up rate coding. The DNN sees `(x - mean) / std`.
     `input` is "graded", or a code of binary spikes: "poisson", "isi" or "first-spike".
     `finetune`, true or a number of epochs, then trains the network to give the DNN's outputs.
@@ -123,6 +125,12 @@ def convert(
         tuned = bench.finetuned(best, finetune, progress)
         # What `auto` chose for being within the tolerance must stay so.
         best = best if coding == "auto" and passes(best) and not passes(tuned) else tuned
+    stream_facts: dict[str, Any] = {}
+    if coding == SIGMA_DELTA:
+        if progress:
+            progress(description="Widening the dead bands")
+        best, stream_facts = delta_coded(bench, best, dataset, passes)
+        trials.append(best)
     if watch:
         watch(Diagnosis.of(bench, best, trials, tolerance))
     if coding == "auto" and not passes(best):
@@ -135,7 +143,7 @@ def convert(
         facts |= {"reset": reset, "dthir": best.coding.dthir}
     if best.finetuning:
         facts["finetuning"] = best.finetuning
-    facts |= {
+    facts |= stream_facts | {
         "task": goal.name,
         "input": best.coding.input,
         "dnn": Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__,

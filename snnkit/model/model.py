@@ -6,7 +6,7 @@ import json
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,9 @@ from snnkit.files import PathLike
 from snnkit.filters import FILTERS, Filter, Filters, chain
 from snnkit.filters.chains import merged
 from snnkit.model import file, formats, intake
+from snnkit.model.frames import Frame, stream
 from snnkit.model.readouts import READOUTS, Readout, Sum
-from snnkit.network import CONNECTIONS, NEURONS, Network, Population
+from snnkit.network import CONNECTIONS, NEURONS, Delta, Network, Population
 from snnkit.network.record import Record
 
 _BATCH_VALUES = 1 << 23
@@ -72,6 +73,12 @@ class Model(Record):
         """The number of classes, if that is what the readout decides on."""
         return self.readout.classes(self.network.output_shape)
 
+    @property
+    def sends_changes(self) -> bool:
+        """Whether it is sigma-delta coded without drift, and so keeps its state along a stream."""
+        neurons = (population.neuron for population in self.network.populations)
+        return self.steps == 1 and any(isinstance(n, Delta) and not n.state_exp for n in neurons)
+
     def class_name(self, label: int) -> str:
         """A class's name or, if the classes have none, its number."""
         return self.class_names[label] if self.class_names else str(label)
@@ -92,6 +99,15 @@ class Model(Record):
     def predict(self, samples: Any, backend: str = "engine") -> NDArray[Any]:
         """Give a decision for each sample: for a classifier, the index of its class."""
         return self.readout.decide(self.outputs(samples, backend))
+
+    def stream(self, frames: Any, backend: str = "engine") -> Generator[Frame, None, None]:
+        """Give the `values`, `decision` and `operations` of each frame of one stream, in turn.
+
+        `frames` is an array, a path, a recording, or a list or iterator of frames or of chunks of
+        them, which may never end. A model that `sends_changes` goes on from the frame before; any
+        other runs each from rest. The back end is held until the generator ends or is closed.
+        """
+        return stream(self, frames, backend)
 
     def open(
         self, data: Any, *, split: str | None = None, filters: Filters = (), **file_options: Any

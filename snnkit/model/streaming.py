@@ -5,15 +5,18 @@ from __future__ import annotations
 import sys
 import time
 import warnings
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from io import BufferedIOBase
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.datasets.images import is_image
 from snnkit.deploy.backends import Backend, open_backend
 from snnkit.encoding import EventFrames, LaneFrames
 from snnkit.errors import OptionError, SnnkitError, SnnkitWarning
@@ -22,6 +25,7 @@ from snnkit.files import PathLike
 from snnkit.filters import Filters
 from snnkit.filters.chains import merged
 from snnkit.model import fitting
+from snnkit.model.frames import overflowed, runs_along
 from snnkit.model.model import Model, as_model
 from snnkit.model.sliding import Input, InputAttack, Slider, Window, expanded, stage_of
 
@@ -75,6 +79,8 @@ def decisions(
 
     The back end is held until the generator ends or is closed. `throughput` is kept up to date.
     `attack`, such as a `snnkit.attacks.streams.StreamAttack`, sits in front of the filters.
+    A model that sends changes keeps its state along each recording, pipe, file of frames, folder
+    of images or run of image files, and starts the next from rest.
     """
     model, tally, began = as_model(model), throughput or Throughput(), time.perf_counter()
     if (stride_us := None if stride is None else parse_time_us(stride)) == 0:
@@ -82,8 +88,8 @@ def decisions(
     if fit is not None and fit not in fitting.RULES:
         raise OptionError(f"fit must be one of {', '.join(fitting.RULES)}, got {fit!r}")
     slider = Slider(model, merged(filters, model.filters), stride_us, fit, reading, attack)
-    sources = [source for given in inputs for source in expanded(_as_input(given), model)]
-    windows = (window for source in sources for window in slider(source))
+    streams = _streams([_as_input(given) for given in inputs], model)
+    windows = ((window for source in sources for window in slider(source)) for sources in streams)
     size = _BATCH_SLOW_RUNS if attack or isinstance(stage_of(model), LaneFrames) else _BATCH_RUNS
     pooled = isinstance(stage_of(model), EventFrames)
     whole: Decision | None = None
@@ -95,7 +101,8 @@ def decisions(
             yield whole._replace(value=model.readout.decide(total[None] / count)[0])
 
     with open_backend(model.network, backend) as runner:
-        for window, ballot in _ballots(model, runner, _batched(windows, size, model.batch_size)):
+        batches = (_batched(stream, size, model.batch_size) for stream in windows)
+        for window, ballot in _ballots(model, runner, batches):
             name, pieces, start_us, stop_us, events, first = window
             if first or not whole:
                 yield from pool()
@@ -121,6 +128,19 @@ def _as_input(given: PathLike | BufferedIOBase) -> Input:
     return cast(BufferedIOBase, sys.stdin.buffer) if str(given) == "-" else Path(given)
 
 
+def _streams(inputs: list[Input], model: Model) -> list[list[Input]]:
+    """The files and pipes, in groups along which the model's state is kept."""
+
+    def is_frame(source: Input) -> bool:
+        return isinstance(source, Path) and is_image(source) and source.is_file()
+
+    streams: list[list[Input]] = []
+    for are_frames, given in groupby(inputs, is_frame):
+        for sources in [list(given)] if are_frames else [expanded(one, model) for one in given]:
+            streams += [list(sources)] if is_frame(sources[0]) else [[one] for one in sources]
+    return streams if model.sends_changes else [[one for stream in streams for one in stream]]
+
+
 def _batched(windows: Iterator[Window], *limits: int) -> Iterator[list[Window]]:
     """A pipe's window never waits for the next. Bad input spares the windows before it."""
     batch: list[Window] = []
@@ -139,18 +159,27 @@ def _batched(windows: Iterator[Window], *limits: int) -> Iterator[list[Window]]:
 
 
 def _ballots(
-    model: Model, runner: Backend, batches: Iterable[list[Window]]
+    model: Model, runner: Backend, streams: Iterable[Iterable[list[Window]]]
 ) -> Iterator[tuple[Window, NDArray[np.float64]]]:
     """Each window with the mean of its runs' ballots, as `Model.outputs` has it."""
-    overflowed = False
-    for index, batch in enumerate(batches):
+    waiting: deque[list[Window]] = deque()
+    doubted = warned = False
+
+    def encoded(batch: list[Window]) -> NDArray[Any]:
+        nonlocal doubted
         pieces = [piece for window in batch for piece in window.pieces]
-        if not index and (doubt := model.encoder.doubt(pieces)):
+        if not doubted and (doubt := model.encoder.doubt(pieces)):
             warnings.warn(doubt, SnnkitWarning, stacklevel=2)
-        run = runner.run(model.encoder(pieces))
-        if not overflowed and run.counts and any(n.any() for n in run.counts.overflows.values()):
-            overflowed, message = True, f"values overflowed the chip's fields, on {batch[0].input}"
-            warnings.warn(message, SnnkitWarning, stacklevel=2)
-        ballots = model.readout.ballots(model.readout.values(run.output))
-        means = ballots.reshape(len(batch), -1, *ballots.shape[1:]).mean(axis=1)
-        yield from zip(batch, means, strict=True)
+        doubted = True
+        waiting.append(batch)
+        return model.encoder(pieces)
+
+    for batches in streams:
+        for run in runs_along(model, runner, map(encoded, batches)):
+            batch = waiting.popleft()
+            if not warned and overflowed(run):
+                warned, message = True, f"values overflowed the chip's fields, on {batch[0].input}"
+                warnings.warn(message, SnnkitWarning, stacklevel=2)
+            ballots = model.readout.ballots(model.readout.values(run.output))
+            means = ballots.reshape(len(batch), -1, *ballots.shape[1:]).mean(axis=1)
+            yield from zip(batch, means, strict=True)

@@ -39,6 +39,7 @@ def verify(
     """Compare every neuron at every step, on `data` or else on `limit` random inputs.
 
     `filters` and `file_options` are as in `Model.open`. Every window of a recording is compared.
+    A model that sends changes then runs the first batch again as one stream, a frame a step.
     """
     model = as_model(model)
     size = min(model.batch_size, _BATCH)
@@ -58,9 +59,15 @@ def verify(
         inputs = ((model.encoder.random_spikes(stop - start, rng), stop) for start, stop in spans)
 
     def told() -> Iterator[NDArray[Any]]:
+        first = None
         for spikes, done in inputs:
+            first = spikes if first is None else first
             yield spikes
             if progress:
                 progress(done, total)
+        if model.sends_changes and first is not None:
+            # A fade back to the start has changes that wait in a dead band, even in random input.
+            fade = (first[-1] + (first[0] - first[-1]) // (1 << k) for k in range(8, 0, -1))
+            yield np.concatenate([first, list(fade)]).swapaxes(0, 1)
 
     return replace(verification.verify(model.network, told(), backend), samples=total)
