@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-import snnkit
 from snnkit.cli import options, output
+from snnkit.errors import OutputError
 from snnkit.files import check_writable
 
 
@@ -25,11 +25,25 @@ from snnkit.files import check_writable
 )
 @options.output
 @click.option(
-    "--coding",
-    type=click.Choice(["auto", "rate", "graded"]),
+    "--weights",
+    type=options.PATH,
+    metavar="FILE",
+    help="A state dict or safetensors file, for a DNN named as package.module:factory.",
+)
+@click.option(
+    "--task",
+    type=click.Choice(["auto", "classification", "regression", "segmentation"]),
     default="auto",
     show_default=True,
-    help="Binary spikes in several steps, integer spikes in one, or the cheapest that will do.",
+    help="What the outputs mean, and so how the result is judged and read out.",
+)
+@click.option(
+    "--coding",
+    type=click.Choice(["auto", "rate", "graded", "sigma-delta"]),
+    default="auto",
+    show_default=True,
+    help="rate sends binary spikes in several steps, and graded integer spikes in one. auto takes "
+    "the cheaper that will do. sigma-delta sends only the changes in a stream of frames.",
 )
 @click.option(
     "--input",
@@ -81,26 +95,35 @@ from snnkit.files import check_writable
 @options.limit
 @options.seed
 @options.event_file
+@options.report
 @options.as_json
 def convert(dnn: Path, calibration: Path, as_json: bool, **settings: Any) -> None:
-    """Convert a trained DNN, an ONNX file, to a spiking model.
+    """Convert a trained DNN to a spiking model.
+
+    DNN is a Keras file (.h5, .keras), an ONNX file, a torch.export file (.pt2), or
+    package.module:factory, a function that makes a torch module, with its --weights.
 
     DATA is an .npz with x and perhaps y, an .npy, a folder of IDX files, or one of images.
     With --encoder it may also be a data set of recordings.
+
+    --report shows where accuracy is lost, and is written even if no coding is accurate enough.
     """
+    from snnkit.report import conversion  # torch is slow to load
+
     path = settings.pop("output")
     settings["finetune"] = settings.pop("epochs") or settings["finetune"]
-    check_writable(path, dnn, calibration)
+    check_writable(path, dnn, calibration, settings["weights"])
+    if (report := settings["report"]) and report.resolve() == path.resolve():
+        raise OutputError(f"cannot write {path}: it is named as both the model and the report")
     with output.progress("Reading") as progress:
-        model = snnkit.convert(dnn, calibration, progress=progress, **settings)
+        model = conversion.convert(dnn, calibration, progress=progress, **settings)
     model.save(path)
     if as_json:
         output.print_json(model.provenance)
     else:
         print_comparison(model.provenance)
-        click.echo(f"Wrote {click.format_filename(path)}")
-    if not model.provenance["within_tolerance"]:
-        output.print_message("Warning", "built as asked, but not sure to be within the tolerance")
+        for written in filter(None, (path, report)):
+            click.echo(f"Wrote {click.format_filename(written)}")
 
 
 def print_comparison(facts: Mapping[str, Any]) -> None:

@@ -1,45 +1,220 @@
-"""Where a conversion loses accuracy, and what to try."""
+"""Where a conversion loses accuracy, why, and what to try."""
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
+
+from snnkit.conversion.layerwise import LayerFinding, examine
 from snnkit.conversion.trials import Bench, Trial
+from snnkit.datasets import Dataset
+from snnkit.errors import SnnkitWarning
 
-_DIVERGED = 0.1
+DIVERGED = 0.1
+"""The relative error at which a layer has lost the DNN's."""
+_NEAR_EXACT = 0.01
+_EXAMINED_SPIKES = 1 << 26
+_EXAMINED_SAMPLES = (4, 256)
+_PLENTY = 2000
+"""Held-out samples from which more would hardly tighten the bound."""
+_LONG = 256
+"""The steps from which more cost as much precision as they gain."""
+_GUESSING = 0.15
+"""The share of the way from chance to a full score below which a DNN is taken to be guessing."""
 
 
-@dataclass(frozen=True)
+class Cause(NamedTuple):
+    """`layer` is where the error arises, which may lie before the first that diverges."""
+
+    kind: str
+    layer: str | None
+    what: str
+    advice: str
+
+
+@dataclass(frozen=True, eq=False)
 class Diagnosis:
+    """Of `best`, among `trials`. Nothing is run until it is asked for."""
+
+    bench: Bench
+    best: Trial
+    trials: Sequence[Trial]
+    tolerance: float
+
     @classmethod
     def of(cls, bench: Bench, best: Trial, trials: Sequence[Trial], tolerance: float) -> Diagnosis:
-        return cls()
+        return cls(bench, best, tuple(trials), tolerance)
 
+    @property
+    def passes(self) -> bool:
+        return self.best.comparison.loss_bound <= self.tolerance / 100
 
-def first_divergence(bench: Bench, trial: Trial) -> tuple[str, float]:
-    """The first layer far from the DNN's, or else the first with half the worst error."""
-    samples = bench.data.held_out.limit(min(64, bench.data.batch_size)).samples()
-    errors = list(trial.fit.layer_errors(samples))
-    far = min(_DIVERGED, max(error for _, error in errors) / 2)
-    return next((name, error) for name, error in errors if error >= far)
+    @cached_property
+    def examined(self) -> Dataset:
+        """The held-out samples on which the layers are compared: fewer, the larger the network."""
+        spikes = self.best.coding.steps * sum(len(layer.bias) for layer in self.best.fit.layers)
+        count = int(np.clip(_EXAMINED_SPIKES // spikes, *_EXAMINED_SAMPLES))
+        held_out = self.bench.data.held_out
+        return held_out.subset(
+            np.linspace(0, len(held_out) - 1, min(count, len(held_out))).astype(int)
+        )
+
+    @cached_property
+    def layers(self) -> list[LayerFinding]:
+        """The input, and then each layer."""
+        return examine(self.best.fit, self.best.coding, self.examined)
+
+    @property
+    def diverging(self) -> LayerFinding:
+        """The first layer far from the DNN's, or else the first with half the worst error."""
+        layers = self.layers[1:]
+        far = min(DIVERGED, max(layer.error for layer in layers) / 2)
+        return next(layer for layer in layers if layer.error >= far)
+
+    @cached_property
+    def cause(self) -> Cause:
+        """What does most to keep the network from the tolerance."""
+        data, result = self.bench.data, self.best.comparison
+        flips = 1 - (result.agreement or 0)
+        unproven = self.bench.task.name != "regression" and len(data.held_out) < _PLENTY
+        few_flips = flips <= max(2 * self.tolerance / 100, 1 / len(data.held_out))
+        if unproven and few_flips and result.output_error <= _NEAR_EXACT and not data.outlier:
+            what = "the outputs are near exact, but too few samples are held out to prove it"
+            return Cause("samples", None, what, "give more samples, of every class")
+        source = self.diverging
+        if source.inherited > sum(source.own.values()):
+            earlier = self.layers[: self.layers.index(source)]
+            source = max(earlier, key=lambda layer: sum(layer.own.values()))
+        kind = max(source.own, key=source.own.__getitem__)
+        if data.outlier and kind != "reset":
+            what = "one sample stretches the range"
+            return Cause("outlier", source.name, what, f"leave out the outlier ({data.outlier})")
+        # Room against overflow is paid for with smaller spikes and lower thresholds.
+        cramped = self.best.fit.headroom > 2 and kind in ("resolution", "weights", "input")
+        if source.overflows or (cramped and self.best.coding.input == "graded"):
+            kind = "overflow"
+        return Cause(kind, source.name, *_explained(kind, source, self.best))
+
+    def explanation(self) -> str:
+        """Where the network leaves the DNN and why, and what to try, in one line."""
+        cause = self.cause
+        if cause.layer is None:
+            return f"{cause.what}; {cause.advice}"
+        first = self.diverging
+        where = "where" if cause.layer == first.name else f"as in {cause.layer!r} before it"
+        return (
+            f"it first diverges at layer {first.name!r} ({first.error:.1%} error), "
+            f"{where} {cause.what}; {cause.advice}"
+        )
+
+    @property
+    def goal(self) -> str:
+        result = self.best.comparison
+        if self.bench.task.name == "regression":
+            return f"a loss bound of {self.tolerance:g}%"
+        if result.accuracy is not None:
+            return f"a loss of at most {self.tolerance:g} points"
+        return f"{100 - 2 * self.tolerance:g}% agreement"
+
+    @property
+    def outcome(self) -> str:
+        """What the network does on the held-out samples."""
+        result = self.best.comparison
+        error = f"an output error of {result.output_error:.1%}"
+        samples = f"on {len(self.bench.data.held_out):,} held-out samples"
+        if result.accuracy is not None:
+            seen = f"scores {result.accuracy:.2%} to the DNN's {result.dnn_accuracy:.2%}"
+        elif self.bench.task.name != "regression":
+            seen = f"agrees with the DNN at {result.agreement:.2%}"
+        else:
+            return f"has {error} {samples}"
+        return f"{seen} {samples} with {error}"
+
+    @cached_property
+    def guessing(self) -> str | None:
+        """Say so if the DNN itself is at chance on the labels, as a copy of it will be too."""
+        data, score = self.bench.data, self.best.comparison.dnn_accuracy
+        if score is None or self.bench.task.name != "classification" or len(data.held_out) < 16:
+            return None
+        labels = np.asarray(data.held_out.labels)
+        commonest = np.bincount(labels).max() / len(labels)
+        if score > commonest + _GUESSING * (1 - commonest):
+            return None
+        # On lopsided classes a good DNN scores little more than the commonest class does.
+        some = data.held_out.limit(_EXAMINED_SAMPLES[1])
+        outputs = data.answers(self.bench.dnn, some).reshape(len(some), -1)
+        picks = outputs.argmax(1) if outputs.shape[1] > 1 else outputs[:, 0] > 0
+        truth = np.asarray(some.labels)
+        chance = float(np.mean(picks[:, None] == truth))
+        if not np.ptp(truth) or np.mean(picks == truth) > chance + _GUESSING * (1 - chance):
+            return None
+        low, high = data.bounds[0].min(), data.bounds[1].max()
+        return (
+            f"the DNN itself scores {score:.1%} on the labels, little better than chance; the data "
+            f"runs from {low:.4g} to {high:.4g}: check that it is scaled as in training (--mean, "
+            "--std; --std 255 turns 0..255 into 0..1), and the order of its channels and classes"
+        )
+
+    def doubts(self) -> list[str]:
+        """One line for each reason not to trust the network. If there is none, nothing is run."""
+        found = [self.guessing] if self.guessing else []
+        if not self.passes:
+            found.append(
+                f"{self.best.coding} is not sure to be within the tolerance, {self.goal}: "
+                f"{self.explanation()}"
+            )
+        return found
+
+    def warn(self) -> None:
+        for doubt in self.doubts():
+            warnings.warn(doubt, SnnkitWarning, stacklevel=3)
 
 
 def failure(bench: Bench, best: Trial, tolerance: float) -> str:
-    result, data = best.comparison, bench.data
-    goal = f"{100 - 2 * tolerance:g}% agreement"
-    seen = f"agrees with the DNN on {result.agreement:.2%}"
-    if result.accuracy is not None:
-        goal = f"a loss of at most {tolerance:g} points"
-        seen = f"scores {result.accuracy:.2%} to the DNN's {result.dnn_accuracy:.2%}"
-    advice = f"leave out the outlier ({data.outlier})" if data.outlier else "give more data"
-    if best.coding.kind == "graded" and best.coding.input != "graded":
-        cause, advice = "its input's spikes are too coarse", f"give more steps, {advice}"
-    else:
-        layer, error = first_divergence(bench, best)
-        cause = f"first diverges at layer {layer!r} ({error:.1%} error)"
+    """Why `auto` has no network to give."""
+    found = Diagnosis.of(bench, best, [best], tolerance)
     return (
-        f"no coding is sure of {goal}: the best, {best.coding}, {seen} on {len(data.held_out)} "
-        f"held-out samples with an output error of {result.output_error:.1%}, and {cause}; "
-        f"{advice}, raise the tolerance, or build it anyway with --coding {best.coding.kind}"
+        f"no coding is sure of {found.goal}: the best, {best.coding}, {found.outcome}, and "
+        f"{found.explanation()}; or raise the tolerance, or build it anyway with "
+        f"--coding {best.coding.kind}" + (f". Also, {found.guessing}" if found.guessing else "")
+    )
+
+
+def _explained(kind: str, layer: LayerFinding, trial: Trial) -> tuple[str, str]:
+    """What a cause is, and the options that lessen it."""
+    coding = trial.coding
+    graded = "use --coding graded"
+    longer = graded if coding.steps >= _LONG else f"give more --steps, or {graded}"
+    match kind:
+        case "clipping":
+            what = f"{layer.clipped:,} of {layer.neurons:,} neurons clip at one spike a step"
+            return what, "raise --dthir or leave it out" if coding.dthir else longer
+        case "steps":
+            what = f"a count of at most {coding.steps} is too coarse"
+            if coding.dthir and coding.dthir > 2:
+                most = math.ceil(coding.steps / coding.dthir)
+                return f"a count of about {most} at most is too coarse", f"lower --dthir, {longer}"
+            return what, longer
+        case "reset":
+            return "the hard reset discards charge", "use --reset soft, or add --finetune"
+        case "input" if coding.input != "graded":
+            what = f"{coding.steps} steps of {coding.input} spikes are too coarse"
+            other = "isi or graded" if coding.input == "poisson" else "graded"
+            return what, f"give more --steps, or use --input {other}"
+        case "input" | "resolution":
+            what = "the integer spikes are too coarse for the signal"
+            return what, "check that all samples are in one unit, and that none has a large offset"
+        case "overflow":
+            what = "room against overflow costs precision"
+            return what, "leave out the few samples that drive it far harder than the others"
+    rate = f"{graded}, " if coding.kind == "rate" else ""
+    return (
+        "the weights lose too much in rounding",
+        f"{rate}add --finetune, or train the DNN with weight decay",
     )

@@ -1,0 +1,41 @@
+"""`convert` as users call it: the conversion, with its warnings and its report."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from snnkit import conversion
+from snnkit.conversion.diagnosis import Diagnosis
+from snnkit.conversion.slayer import is_slayer
+from snnkit.errors import OptionError
+from snnkit.files import PathLike, check_writable
+from snnkit.model import Model
+
+
+def convert(dnn: Any, calibration: Any, *, report: PathLike | None = None, **options: Any) -> Model:
+    """Convert a DNN to a spiking model. `options` are those of `snnkit.conversion.convert`.
+
+    `dnn` is a torch module, a Keras, ONNX or .pt2 file, or "package.module:factory".
+    With `report`, a page that sets each layer beside the DNN's is written there, even if no coding
+    is within the tolerance. A named coding that is not comes with a warning that says why.
+    """
+    if report:
+        if is_slayer(dnn):
+            raise OptionError("a SLAYER module is taken as it is, so there is nothing to report")
+        check_writable(report, dnn, calibration, options.get("weights"))
+    found: list[Diagnosis] = []
+
+    def watch(diagnosis: Diagnosis) -> None:
+        found.append(diagnosis)
+        if report:
+            from snnkit.report.diagnosis import diagnosis_page  # matplotlib is slow to load
+
+            name = Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__
+            diagnosis_page(name, diagnosis, options.get("progress")).save(report)
+
+    model = conversion.convert(dnn, calibration, watch=watch, **options)
+    for diagnosis in found:
+        diagnosis.warn()
+    return model
