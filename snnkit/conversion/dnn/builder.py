@@ -6,54 +6,59 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from snnkit.conversion.dnn import operators as ops
 from snnkit.conversion.dnn.graph import INPUT, Dnn, Head, Node
-from snnkit.conversion.dnn.operators import NO_PADDING, Floats, Padding, Pair, Shape
+from snnkit.conversion.dnn.operands import (
+    MAX_VALUES,
+    Operand,
+    Value,
+    activation,
+    check_size,
+    first_line,
+    floats,
+    image_size,
+    pair,
+    require,
+)
+from snnkit.conversion.dnn.operators import NO_PADDING, Floats, Shape
 from snnkit.conversion.dnn.simplify import simplify
+from snnkit.conversion.dnn.windows import (
+    Margins,
+    Sizes,
+    explicit_padding,
+    planar,
+    pool_padding,
+    window_counts,
+)
 from snnkit.errors import ConversionError
 
-MAX_VALUES = 2**27
-"""The most values in one sample's activation: over a hundred chips' worth of neurons."""
+__all__ = [
+    "MAX_VALUES",
+    "Builder",
+    "Operand",
+    "Value",
+    "activation",
+    "first_line",
+    "floats",
+    "image_size",
+    "pair",
+    "require",
+]
 
-
-@dataclass(frozen=True)
-class Value:
-    """An activation, with the `shape` that the framework gives it, batch axis included.
-
-    `head` marks the result of a softmax, of which the graph holds only the logits.
-    """
-
-    name: str
-    shape: Shape
-    head: Head | None = None
-
-
-Operand: TypeAlias = Value | ArrayLike
-
-
-def require(condition: object, reason: str) -> None:
-    """Refuse the operation being read unless `condition` holds. `Builder.at` adds its place."""
-    if not condition:
-        raise ValueError(reason)
-
-
-def first_line(error: Exception) -> str:
-    """A library's error, cut down to fit in one of ours."""
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+_UNBOUNDED = 1e30
+"""Exporters write a missing bound of a clip as the largest float."""
 
 
 class Builder:
     """Collects nodes while a reader walks a model that runs on one batch of a fixed size."""
 
     def __init__(self, batch: int, input_shape: Shape) -> None:
-        _check_size(input_shape)
+        check_size(input_shape)
         self.batch = batch
         self.input = Value(INPUT, (batch, *input_shape))
         self._shapes = {INPUT: input_shape}
@@ -98,20 +103,22 @@ class Builder:
         x: Value,
         weight: Operand,
         bias: Operand | None,
-        stride: Pair,
-        padding: Padding | str,
-        dilation: Pair,
+        stride: Sizes,
+        padding: Margins,
+        dilation: Sizes,
         groups: int,
     ) -> Value:
-        """A 2-D convolution. `padding` may also be "valid", "same" or "same_lower"."""
+        """A 1-D or 2-D convolution."""
         weight = floats(weight)
-        require(weight.ndim == 4, "only 2-D convolution is supported")
-        span = pair([(k - 1) * d + 1 for k, d in zip(weight.shape[2:], dilation, strict=True)])
-        padding = _explicit(padding, image_size(x), span, stride)
+        require(weight.ndim in (3, 4), "only 1-D and 2-D convolution is supported")
+        image, kernel = self._image(x, weight.shape[2:]), planar(weight.shape[2:])
+        stride, dilation = planar(stride), planar(dilation)
+        span = pair([(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)])
+        padding = explicit_padding(padding, image_size(image), span, stride)
         channels = weight.shape[1] * groups
         require(channels == x.shape[1], f"it needs {channels} channels, and gets {x.shape[1]}")
-        bias = _bias(bias, len(weight))
-        return self._append(ops.Conv(weight, bias, stride, padding, dilation, groups), x)
+        weight, bias = weight.reshape(*weight.shape[:2], *kernel), _bias(bias, len(weight))
+        return self._slide(ops.Conv(weight, bias, stride, padding, dilation, groups), x)
 
     def batch_norm(
         self, x: Value, mean: Operand, variance: Operand, gain: Operand, bias: Operand, eps: float
@@ -128,13 +135,9 @@ class Builder:
         shape = np.broadcast_shapes(x.shape, *(array.shape for array in arrays))
         require(math.prod(shape) == math.prod(x.shape), "its constant is larger than its input")
         x = self.reshape(x, shape)
-        per_sample = []
-        for array in arrays:
-            rows = np.broadcast_to(array, shape).reshape(self.batch, *self._shapes[x.name])
-            _check_finite(array)
-            require((rows == rows[0]).all(), "its constant differs from sample to sample")
-            per_sample.append(ops.compact(rows[0]))
-        return replace(self._append(ops.Affine(*per_sample), x), shape=shape)
+        return replace(
+            self._append(ops.Affine(*(self._per_sample(a, x) for a in arrays)), x), shape=shape
+        )
 
     def add(self, x: Operand, y: Operand) -> Value:
         if isinstance(x, Value) and isinstance(y, Value):
@@ -154,43 +157,88 @@ class Builder:
     def relu(self, x: Value) -> Value:
         return replace(self._append(ops.Relu(), x), shape=x.shape)
 
+    def clip(self, x: Value, low: Operand | None, high: Operand | None) -> Value:
+        """Hold `x` between two numbers, of which either may be None or infinite."""
+        ends = floats(-np.inf if low is None else low), floats(np.inf if high is None else high)
+        require(ends[0].size == ends[1].size == 1, "each of its bounds must be one number")
+        least, most = (np.where(abs(end) < _UNBOUNDED, end, end * np.inf).item() for end in ends)
+        require(least < most, f"its lower bound {least:g} must be below its upper, {most:g}")
+        if (least, most) == (0, np.inf):
+            return self.relu(x)
+        return replace(self._append(ops.Clip(least, most), x), shape=x.shape)
+
+    def leaky_relu(self, x: Value, slope: Operand) -> Value:
+        """`slope` is one number, a list with one for each channel on axis 1, or broadcasts."""
+        slope = floats(slope)
+        if slope.ndim == 1:
+            slope = slope.reshape(-1, *(1,) * (len(x.shape) - 2))
+        if not slope.any():
+            return self.relu(x)
+        op = ops.LeakyRelu(self._per_sample(slope, x))
+        return replace(self._append(op, x), shape=x.shape)
+
+    def concat(self, values: Sequence[Operand], axis: int) -> Value:
+        parts = [activation(value) for value in values]
+        axis = range(len(parts[0].shape))[axis]
+        require(axis > 0, "it joins along the batch axis")
+        return parts[0] if len(parts) == 1 else self._append(ops.Concat(axis - 1), *parts)
+
+    def permute(self, x: Value, axes: Sequence[int]) -> Value:
+        """Reorder the axes. The classes of a softmax stay first where they would be moved last."""
+        rank = len(x.shape)
+        axes = [range(rank)[axis] for axis in axes]
+        require(axes[0] == 0, "it moves the batch axis")
+        if axes == list(range(rank)) or (x.head and axes == [0, *range(2, rank), 1]):
+            return x
+        order = ops.numbered((1, *x.shape[1:])).transpose(axes)[0]
+        return self._append(ops.Gather(order.copy()), x)
+
+    def upsample(self, x: Value, factors: Sizes) -> Value:
+        """Nearest-neighbour upsampling by whole factors."""
+        whole = all(factor >= 1 and factor == int(factor) for factor in factors)
+        require(whole, f"its factors must be whole numbers, and are {tuple(factors)}")
+        image, (rows, columns) = self._image(x, factors), planar(factors)
+        channels, (height, width) = x.shape[1], image_size(image)
+        check_size((channels, height * rows, width * columns))
+        order = ops.numbered(image.shape[1:]).repeat(rows, 1).repeat(columns, 2)
+        return self._slide(ops.Gather(order), x)
+
     def max_pool(
-        self, x: Value, kernel: Pair, stride: Pair, padding: Padding | str, ceil: bool = False
+        self, x: Value, kernel: Sizes, stride: Sizes, padding: Margins, ceil: bool = False
     ) -> Value:
-        _, padded = _pool_padding(padding, image_size(x), kernel, stride, ceil)
-        return self._append(ops.MaxPool(kernel, stride, padded), x)
+        size = image_size(self._image(x, kernel))
+        kernel, stride = planar(kernel), planar(stride)
+        _, padded = pool_padding(padding, size, kernel, stride, ceil)
+        return self._slide(ops.MaxPool(kernel, stride, padded), x)
 
     def avg_pool(
         self,
         x: Value,
-        kernel: Pair,
-        stride: Pair,
-        padding: Padding | str,
+        kernel: Sizes,
+        stride: Sizes,
+        padding: Margins,
         ceil: bool = False,
         count_padding: bool = True,
         divisor: int | None = None,
     ) -> Value:
         """Average pooling. What ceil mode adds to the padding is never counted."""
-        size = image_size(x)
-        asked, padded = _pool_padding(padding, size, kernel, stride, ceil)
-        counts = []
-        for n, k, s, (before, after), pads in zip(size, kernel, stride, asked, padded, strict=True):
-            starts = np.arange(0, n + sum(pads) - k + 1, s) - before
-            low, high = (-before, n + after) if count_padding else (0, n)
-            counts.append(np.minimum(starts + k, high) - np.maximum(starts, low))
-        divisors = floats(np.outer(*counts) if divisor is None else [[divisor]])
+        size = image_size(self._image(x, kernel))
+        kernel, stride = planar(kernel), planar(stride)
+        asked, padded = pool_padding(padding, size, kernel, stride, ceil)
+        counts = window_counts(size, kernel, stride, asked if count_padding else NO_PADDING, padded)
+        divisors = counts if divisor is None else floats([[divisor]])
         if np.ptp(divisors) == 0:
             divisors = divisors[:1, :1]
-        return self._append(ops.AvgPool(kernel, stride, padded, divisors), x)
+        return self._slide(ops.AvgPool(kernel, stride, padded, divisors), x)
 
-    def adaptive_pool(self, x: Value, size: Pair, *, maximum: bool = False) -> Value:
+    def adaptive_pool(self, x: Value, size: Sizes, *, maximum: bool = False) -> Value:
         """Pooling to a given output size."""
-        kernel, rest = np.divmod(image_size(x), size)
+        kernel, rest = np.divmod(image_size(self._image(x, size))[-len(size) :], size)
         if not rest.any():
             pool = self.max_pool if maximum else self.avg_pool
-            return pool(x, pair(kernel), pair(kernel), NO_PADDING)
-        require(not maximum, f"its output size {size} must divide its input's, {image_size(x)}")
-        return self._append(ops.AdaptiveAvgPool(size), x)
+            return pool(x, kernel.tolist(), kernel.tolist(), NO_PADDING)
+        require(not maximum, f"its output size {size} must divide its input's, {x.shape[2:]}")
+        return self._slide(ops.AdaptiveAvgPool(planar(size)), x)
 
     def reduce(self, x: Value, axes: Sequence[int], keep: bool, *, maximum: bool = False) -> Value:
         """The mean or maximum over the last axes of an image: its height, width or both."""
@@ -198,8 +246,7 @@ class Builder:
         axes = [axis % rank for axis in axes]
         require(axes and rank <= 4 and min(axes) >= 2, "only height and width can be reduced")
         kept = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
-        image = self.reshape(x, (*x.shape, 1)[:4])
-        pooled = self.adaptive_pool(image, pair((*kept, 1)[2:4]), maximum=maximum)
+        pooled = self.adaptive_pool(x, kept[2:], maximum=maximum)
         return self.reshape(pooled, kept if keep else np.delete(kept, axes).tolist())
 
     def pad(self, x: Value, widths: Sequence[Sequence[int]]) -> Value:
@@ -207,8 +254,9 @@ class Builder:
         if not np.any(widths):
             return x
         require(not np.any(widths[:2]), "only height and width can be padded")
-        padding = _explicit((pair(widths[-2]), pair(widths[-1])), image_size(x), (1, 1), (1, 1))
-        return self._append(ops.AvgPool((1, 1), (1, 1), padding, floats([[1]])), x)
+        size = image_size(self._image(x, x.shape[2:]))
+        padding = explicit_padding(widths[2:], size, (1, 1), (1, 1))
+        return self._slide(ops.AvgPool((1, 1), (1, 1), padding, floats([[1]])), x)
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """Any reshape that keeps the samples apart. One size may be -1."""
@@ -236,6 +284,25 @@ class Builder:
         require(x.head == "softmax", "it is supported only after a final softmax")
         return replace(x, head="log_softmax")
 
+    def _per_sample(self, constant: Floats, x: Value) -> Floats:
+        """A constant that broadcasts to `x`, as one that broadcasts to one of its samples."""
+        rows = np.broadcast_to(constant, x.shape).reshape(self.batch, *self._shapes[x.name])
+        _check_finite(constant)
+        require((rows == rows[0]).all(), "its constant differs from sample to sample")
+        return ops.compact(rows[0])
+
+    def _image(self, x: Value, window: Sizes) -> Value:
+        """`x` as an image. To a window with one axis, a signal is an image of one row."""
+        if len(window) != 1:
+            return x
+        require(len(x.shape) == 3, f"it needs samples of shape (C, L), and gets {x.shape[1:]}")
+        return self.reshape(x, (*x.shape[:2], 1, x.shape[2]))
+
+    def _slide(self, op: ops.Operator, x: Value) -> Value:
+        """Apply an operator on images to an image or a signal."""
+        y = self._append(op, self._image(x, x.shape[2:]))
+        return y if len(x.shape) == 4 else self.reshape(y, (*y.shape[:2], -1))
+
     def _append(self, op: ops.Operator, *inputs: Value) -> Value:
         for x in inputs:
             _check_no_head(x)
@@ -244,7 +311,7 @@ class Builder:
                 _check_finite(field)
         # An empty batch gives the shape, and torch's own checks, at no cost.
         shape = tuple(op(*(torch.empty(0, *self._shapes[x.name]) for x in inputs)).shape[1:])
-        _check_size(shape)
+        check_size(shape)
         names = itertools.chain([self._name], (f"{self._name}#{n}" for n in itertools.count(2)))
         name = next(name for name in names if name not in self._shapes)
         self._shapes[name] = shape
@@ -252,64 +319,8 @@ class Builder:
         return Value(name, (self.batch, *shape))
 
 
-def floats(constant: Operand) -> Floats:
-    """A float32 copy of an operand that must not depend on the DNN's input."""
-    require(not isinstance(constant, Value), "it needs a constant where it has an activation")
-    return np.array(constant, np.float32, order="C")
-
-
-def activation(operand: object) -> Value:
-    """An operand that must depend on the DNN's input."""
-    if not isinstance(operand, Value):
-        raise ValueError("it needs an activation where it has a constant")
-    return operand
-
-
-def pair(sizes: Any) -> Pair:
-    """(y, x), from one number or two."""
-    require(np.size(sizes) in (1, 2), "only 2-D windows are supported")
-    y, x = np.broadcast_to(sizes, 2)
-    return int(y), int(x)
-
-
-def image_size(x: Value) -> Pair:
-    require(len(x.shape) == 4, f"it needs samples of shape (C, H, W), and gets {x.shape[1:]}")
-    return pair(x.shape[2:])
-
-
 def _bias(bias: Operand | None, outputs: int) -> Floats:
     return floats(np.broadcast_to(floats(0 if bias is None else bias), outputs))
-
-
-def _explicit(padding: Padding | str, size: Pair, span: Pair, stride: Pair) -> Padding:
-    """The padding in numbers, checked against the image and the window."""
-    require(min(*span, *stride) > 0, "its kernel, stride and dilation must be positive")
-    if isinstance(padding, str):
-        require(padding in ("valid", "same", "same_lower"), f"padding {padding!r} is not supported")
-        totals = np.maximum((np.subtract(size, 1) // stride) * stride + span - size, 0)
-        totals *= padding != "valid"
-        before = (totals + (padding == "same_lower")) // 2
-        rows, columns = zip(before, totals - before, strict=True)
-        padding = pair(rows), pair(columns)
-    require(np.min(padding) >= 0, "negative padding is not supported")
-    _check_size(pair(np.sum(padding, 1) + size))
-    return padding
-
-
-def _pool_padding(
-    padding: Padding | str, size: Pair, kernel: Pair, stride: Pair, ceil: bool
-) -> tuple[Padding, Padding]:
-    """The padding as asked, and with room for the last window of ceil mode."""
-    asked = _explicit(padding, size, kernel, stride)
-    padded = []
-    for n, k, s, (before, after) in zip(size, kernel, stride, asked, strict=True):
-        require(max(before, after) < k, "its padding must be smaller than its kernel")
-        overhang = -(before + n + after - k) % s if ceil else 0
-        starts_in_image = after + overhang < k
-        after += overhang * starts_in_image
-        require(before + n + after >= k, f"its kernel {kernel} is larger than its input {size}")
-        padded.append((before, after))
-    return asked, (padded[0], padded[1])
 
 
 def _check_no_head(x: Value) -> None:
@@ -318,8 +329,3 @@ def _check_no_head(x: Value) -> None:
 
 def _check_finite(array: Floats) -> None:
     require(np.isfinite(array).all(), "its parameters hold NaN or infinity")
-
-
-def _check_size(shape: Shape) -> None:
-    if not shape or min(shape) < 1 or math.prod(shape) > MAX_VALUES:
-        raise ConversionError(f"a sample must hold 1 to {MAX_VALUES:,} values, got shape {shape}")

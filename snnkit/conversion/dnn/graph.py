@@ -59,6 +59,8 @@ class Dnn:
         A float64 batch is computed in float64, and any other in float32.
         """
         x = torch.as_tensor(batch)
+        if x.ndim == 3 and self.input_shape == (x.shape[1], 1, x.shape[2]):
+            x = x[:, :, None]  # signals, as their framework shapes them
         live = {INPUT: x if x.dtype == torch.float64 else x.float()}
         last_reader = {source: node for node in self.nodes for source in node.inputs}
         yield INPUT, live[INPUT]

@@ -1,10 +1,12 @@
 """The float operators of a DNN graph: frozen data, each with its function in torch.
 
 Parameters are float32 arrays. Activations carry the batch on axis 0, and images are [C, H, W].
+A signal is an image of one row.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Floats: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.intp]
 Shape: TypeAlias = tuple[int, ...]
 Pair: TypeAlias = tuple[int, int]
 Padding: TypeAlias = tuple[Pair, Pair]
@@ -111,6 +114,47 @@ class Relu:
 
 
 @dataclass(frozen=True)
+class Clip:
+    """`min(max(x, low), high)`. Either bound may be infinite."""
+
+    low: float
+    high: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.clamp(self.low, self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyRelu:
+    """`x` where it is positive, else `slope * x`. `slope` broadcasts as an `Affine`'s scale."""
+
+    slope: Floats
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.where(x > 0, x, x * _like(x, self.slope))
+
+
+@dataclass(frozen=True, eq=False)
+class Gather:
+    """The values at the flat positions `order`, in its shape: a transposition, or upsampling."""
+
+    order: Indices
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.flatten(1)[:, torch.as_tensor(self.order, device=x.device)]
+
+
+@dataclass(frozen=True)
+class Concat:
+    """Activations joined along an `axis` of the sample."""
+
+    axis: int
+
+    def __call__(self, *parts: Tensor) -> Tensor:
+        return torch.cat(parts, self.axis + 1)
+
+
+@dataclass(frozen=True)
 class Reshape:
     """The same values in the same row-major order, under another per-sample `shape`."""
 
@@ -129,8 +173,32 @@ class Add:
 
 
 Operator: TypeAlias = (
-    Dense | Conv | Affine | AvgPool | AdaptiveAvgPool | MaxPool | Relu | Reshape | Add
+    Dense
+    | Conv
+    | Affine
+    | AvgPool
+    | AdaptiveAvgPool
+    | MaxPool
+    | Relu
+    | Clip
+    | LeakyRelu
+    | Gather
+    | Concat
+    | Reshape
+    | Add
 )
+
+
+def numbered(shape: Shape) -> Indices:
+    """Each place's flat position."""
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def joined(shapes: list[Shape], axis: int) -> list[Indices]:
+    """For each part of a concatenation, the flat positions that its values take in the whole."""
+    ends = np.cumsum([shape[axis] for shape in shapes])
+    whole = numbered((*shapes[0][:axis], ends[-1], *shapes[0][axis + 1 :]))
+    return [part.ravel() for part in np.split(whole, ends[:-1], axis)]
 
 
 def compact(array: Floats) -> Floats:

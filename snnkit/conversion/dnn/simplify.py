@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from snnkit.conversion.dnn.graph import INPUT, Dnn, Node
+from snnkit.conversion.dnn.layout import laid_out
 from snnkit.conversion.dnn.operators import (
     NO_PADDING,
     AdaptiveAvgPool,
@@ -29,10 +30,12 @@ def simplify(dnn: Dnn, output: str) -> Dnn:
 
     A layer keeps its name when it takes in another node.
     """
+    live = tuple(node for chain in _chains(dnn, output) for node in chain)
+    dnn = laid_out(replace(dnn, nodes=live))
     shapes = dnn.shapes
     renamed = {INPUT: INPUT}
     nodes: list[Node] = []
-    for chain in _chains(dnn, output):
+    for chain in _chains(dnn, dnn.output.name) if dnn.nodes else ():
         inputs = tuple(renamed[source] for source in chain[0].inputs)
         end = chain[-1].name
         chain = _merge_neighbours(chain, shapes)
