@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from snnkit.conversion.dnn.builder import Builder, Operand, Value, floats, pair, require
+from snnkit.conversion.dnn.arguments import each, whole_factors
+from snnkit.conversion.dnn.builder import Builder, Operand, Value, activation, floats, require
 from snnkit.conversion.dnn.graph import Head
-from snnkit.conversion.dnn.operators import Padding, Pair, Shape
+from snnkit.conversion.dnn.operators import Pair, Shape
 
 
 class OnnxBuilder(Builder):
@@ -59,9 +60,8 @@ def _conv(
     pads: Any = None,
     strides: Any = 1,
 ) -> Value:
-    return b.conv(
-        x, weight, bias, pair(strides), _padding(x, auto_pad, pads), pair(dilations), group
-    )
+    padding, rank = _padding(x, auto_pad, pads), len(x.shape) - 2
+    return b.conv(x, weight, bias, each(strides, rank), padding, each(dilations, rank), group)
 
 
 def _batch_normalization(
@@ -99,20 +99,108 @@ def _window(
     pads: Any = None,
     ceil_mode: int = 0,
     dilations: Any = 1,
-) -> tuple[Pair, Pair, Padding | str, bool]:
-    padding = _padding(x, auto_pad, pads)
-    require(pair(dilations) == (1, 1), f"dilations={dilations} is not supported")
+) -> tuple[Shape, Shape, tuple[Pair, ...] | str, bool]:
+    padding, rank = _padding(x, auto_pad, pads), len(x.shape) - 2
+    require(set(each(dilations, rank)) == {1}, f"dilations={dilations} is not supported")
     # The specification and onnxruntime disagree on the size of this output.
     require(not (ceil_mode and padding == "valid"), "ceil_mode with auto_pad=VALID is ambiguous")
-    return pair(kernel_shape), pair(strides), padding, bool(ceil_mode)
+    return each(kernel_shape, rank), each(strides, rank), padding, bool(ceil_mode)
 
 
-def _padding(x: Value, auto_pad: bytes, pads: Any) -> Padding | str:
-    require(len(x.shape) == 4, "only its 2-D form is supported")
+def _padding(x: Value, auto_pad: bytes, pads: Any) -> tuple[Pair, ...] | str:
+    rank = len(x.shape) - 2
+    require(rank in (1, 2), "only its 1-D and 2-D forms are supported")
     if auto_pad not in (b"", b"NOTSET"):
         return auto_pad.decode().lower().removesuffix("_upper")
-    top, left, bottom, right = pads or (0, 0, 0, 0)
-    return (top, bottom), (left, right)
+    widths = each(pads or 0, 2 * rank)
+    return tuple(zip(widths[:rank], widths[rank:], strict=True))
+
+
+def _resize(
+    b: OnnxBuilder,
+    x: Value,
+    roi: Any = None,
+    scales: Any = None,
+    sizes: Any = None,
+    *,
+    mode: bytes = b"nearest",
+    coordinate_transformation_mode: bytes = b"half_pixel",
+    nearest_mode: bytes = b"round_prefer_floor",
+    axes: Any = None,
+    keep_aspect_ratio_policy: bytes = b"stretch",
+    antialias: int = 0,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+) -> Value:
+    if b.opset < 11:  # It was Upsample by another name, with the scales as its second input.
+        return _upsample(b, x, roi, mode=mode)
+    require(keep_aspect_ratio_policy == b"stretch", "keep_aspect_ratio_policy is not supported")
+    factors, chosen = np.ones(len(x.shape)), _integers(axes) or slice(None)
+    sizes = _integers(sizes)
+    factors[chosen] = sizes / np.array(x.shape)[chosen] if sizes else floats(scales)
+    y = _upsample(b, x, factors, mode=mode)
+    modes = coordinate_transformation_mode.decode(), nearest_mode.decode()
+    require(
+        all(_repeats(old, new, *modes) for old, new in zip(x.shape, y.shape, strict=True)),
+        f"with the modes {modes[0]!r} and {modes[1]!r} it does not repeat each pixel equally",
+    )
+    return y
+
+
+def _repeats(old: int, new: int, coordinates: str, rounding: str) -> bool:
+    """Whether Resize, from `old` positions to `new`, takes each the same number of times."""
+    at, factor = np.arange(new), new // old
+    positions = {
+        "asymmetric": at / factor,
+        "align_corners": at * (old - 1) / max(new - 1, 1),
+        "tf_half_pixel_for_nn": (at + 0.5) / factor,
+        **dict.fromkeys(
+            ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"], (at + 0.5) / factor - 0.5
+        ),
+    }
+    require(coordinates in positions, f"coordinate mode {coordinates!r} is not supported")
+    position = positions[coordinates]
+    nearest = {
+        "floor": np.floor(position),
+        "ceil": np.ceil(position),
+        "round_prefer_floor": np.ceil(position - 0.5),
+        "round_prefer_ceil": np.floor(position + 0.5),
+    }
+    return factor == 1 or np.array_equal(nearest[rounding].clip(0, old - 1), at // factor)
+
+
+def _upsample(b: Builder, x: Value, scales: Any, *, mode: bytes = b"nearest") -> Value:
+    require(mode == b"nearest", f"mode {mode.decode()!r} is not supported, only 'nearest'")
+    factors = whole_factors(floats(scales))
+    require(len(factors) == len(x.shape) and factors[0] == 1, "it must keep the batch axis")
+    if factors[1] == 1:
+        return b.upsample(x, factors[2:])
+    require(factors[-1] == 1, "only height and width can be upsampled")
+    last = len(factors) - 1  # Keras resizes with the channels last.
+    y = b.upsample(b.permute(x, (0, last, *range(1, last))), factors[1:-1])
+    return b.permute(y, (0, *range(2, last + 1), 1))
+
+
+def _clip(b: Builder, x: Value, min: Any = None, max: Any = None) -> Value:
+    return b.clip(x, min, max)
+
+
+def _limit(side: str) -> Callable[..., Value]:
+    def limit(b: Builder, x: Operand, y: Operand) -> Value:
+        x, y = (x, y) if isinstance(x, Value) else (y, x)
+        return _clip(b, activation(x), **{side: y})
+
+    return limit
+
+
+def _prelu(b: OnnxBuilder, x: Value, slope: Operand) -> Value:
+    # From operator set 7 on, a list of slopes lies along the last axis and not along the channels.
+    return b.leaky_relu(x, floats(slope)[None] if b.opset >= 7 else slope)
+
+
+def _transpose(b: Builder, x: Value, *, perm: Any = None) -> Value:
+    return b.permute(x, perm or range(len(x.shape))[::-1])
 
 
 def _reduce(*, maximum: bool) -> Callable[..., Value]:
@@ -204,6 +292,15 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Conv": _conv,
     "BatchNormalization": _batch_normalization,
     "Relu": Builder.relu,
+    "Clip": _clip,
+    "Max": _limit("min"),
+    "Min": _limit("max"),
+    "LeakyRelu": lambda b, x, alpha=0.01: b.leaky_relu(x, alpha),
+    "PRelu": _prelu,
+    "Concat": lambda b, *parts, axis=1: b.concat(parts, axis),
+    "Transpose": _transpose,
+    "Resize": _resize,
+    "Upsample": _upsample,
     "MaxPool": _max_pool,
     "AveragePool": _average_pool,
     "GlobalAveragePool": lambda b, x: b.reduce(x, range(2, len(x.shape)), True),
@@ -220,6 +317,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Cast": _cast,
     "Softmax": _softmax("softmax"),
     "LogSoftmax": _softmax("log_softmax"),
+    "Sigmoid": lambda b, x: b.sigmoid(x),
     "Log": Builder.log,
     "Add": _arithmetic(Builder.add),
     "Sub": _arithmetic(Builder.subtract),

@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, external_data_helper, helper, inliner, numpy_helper
 
+from snnkit.conversion.dnn.arguments import sample_shape
 from snnkit.conversion.dnn.builder import MAX_VALUES, Value, first_line, require
 from snnkit.conversion.dnn.graph import Dnn
 from snnkit.conversion.dnn.onnx_operators import OPERATORS, OnnxBuilder
@@ -23,7 +24,7 @@ _ON_CONSTANTS = frozenset(
     {"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Pow", "Sqrt", "Reciprocal", "ReduceL2"}
     | {"ReduceProd", "Equal", "Not", "Where", "Cast", "CastLike", "Identity", "Constant"}
     | {"ConstantOfShape", "Expand", "Concat", "Gather", "Slice", "Split", "Flatten", "Reshape"}
-    | {"Squeeze", "Unsqueeze", "Transpose"}
+    | {"Squeeze", "Unsqueeze", "Transpose", "Floor", "Ceil", "Max", "Min"}
 )
 """What exporters use to work out shapes and weights. ONNX's own evaluator runs these."""
 
@@ -87,19 +88,7 @@ def _input_shape(entry: onnx.ValueInfoProto, given: Shape | None) -> list[int]:
         sizes = [0] * (1 + len(given or (0,)))
     if len(sizes) < 2:
         raise ConversionError(f"the DNN's input {entry.name!r} has no batch axis")
-    batch, *sample = sizes
-    if all(sample):
-        return [batch or 1, *sample]
-    declared = f"({', '.join(str(size or '?') for size in sample)})"
-    if given is None:
-        raise ConversionError(f"the DNN takes samples of shape {declared}: give the input shape")
-    if len(given) == 2 and len(sample) == 3:  # Grey images often come without a channel axis.
-        given = (1, *given)
-    if len(given) != len(sample) or any(
-        a not in (0, b) for a, b in zip(sample, given, strict=True)
-    ):
-        raise ConversionError(f"the DNN takes samples of shape {declared}, got {given}")
-    return [batch or 1, *given]
+    return [sizes[0] or 1, *sample_shape(sizes[1:], given)]
 
 
 def _walk(builder: OnnxBuilder, graph: onnx.GraphProto, known: dict[str, Any]) -> list[Any]:
@@ -141,7 +130,7 @@ def _evaluate(builder: OnnxBuilder, node: onnx.NodeProto, known: dict[str, Any])
         return _compute(node, dict(zip(node.input, inputs, strict=True)), builder.opset)
     require(node.op_type in OPERATORS and not constant, "this operator is not supported")
     require(
-        isinstance(inputs[0], Value) or node.op_type in ("Add", "Sub", "Mul", "Sum"),
+        isinstance(inputs[0], Value) or node.op_type in ("Add", "Sub", "Mul", "Sum", "Max", "Min"),
         "its first input must be the activation",
     )
     return [OPERATORS[node.op_type](builder, *inputs, **attributes)]

@@ -18,19 +18,22 @@ from snnkit.conversion.dnn.builder import Builder, Value, first_line, require
 from snnkit.conversion.dnn.graph import Dnn
 from snnkit.conversion.dnn.operators import Shape
 from snnkit.conversion.dnn.torch_functions import FUNCTIONS, KEEP_VALUES, METADATA
+from snnkit.conversion.dnn.torch_program import Program
 from snnkit.errors import ConversionError
 
 TOLERANCE = 1e-3
 """How far the graph may be from the module, as a share of the largest output."""
 
 
-def read_torch(module: nn.Module, input_shape: Shape) -> Dnn:
+def read_torch(module: nn.Module, input_shape: Shape, batch: int = 2) -> Dnn:
     """Read a copy of `module` in eval mode, and check the graph against it on new inputs."""
     # A caller's inference mode would switch off the version counters that show in-place changes.
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        module = _float_copy(module)
+        module = float_copy(module)
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise ConversionError("the module has lazy layers that have no weights yet")
         torch.default_generator.manual_seed(0)
-        builder = Builder(2, input_shape)
+        builder = Builder(batch, input_shape)
         if not _takes_batches(module, builder.input.shape):
             builder = Builder(1, input_shape)
         dnn = builder.finish(_Recorder(builder).record(module))
@@ -39,13 +42,12 @@ def read_torch(module: nn.Module, input_shape: Shape) -> Dnn:
     return dnn
 
 
-def _float_copy(module: nn.Module) -> nn.Module:
+def float_copy(module: nn.Module) -> nn.Module:
+    """A copy without wrappers, in float32 and eval mode, on the CPU."""
     while isinstance(module, nn.DataParallel) or hasattr(module, "_orig_mod"):  # torch.compile
         module = next(module.children())
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise ConversionError("TorchScript cannot be read: pass the Python module, or export ONNX")
-    if any(map(nn.parameter.is_lazy, module.parameters())):
-        raise ConversionError("the module has lazy layers that have no weights yet")
     # Weight norm and pruning leave computed tensors on a module, which deepcopy would refuse.
     computed = {
         id(tensor): tensor.detach().clone()
@@ -69,7 +71,7 @@ def _takes_batches(module: nn.Module, shape: Shape) -> bool:
 
 def _run(module: nn.Module, batch: Tensor) -> Tensor:
     try:
-        outputs = list(_tensors(module(batch)))
+        outputs = _outputs(module(batch))
     except ConversionError:
         raise
     except Exception as error:  # A user's forward may raise anything.
@@ -82,9 +84,18 @@ def _run(module: nn.Module, batch: Tensor) -> Tensor:
     return outputs[0]
 
 
+def _outputs(result: object) -> list[Tensor]:
+    """The `logits` of a module's result if it has them, and else all its tensors."""
+    if not isinstance(result, Tensor | Mapping):
+        result = getattr(result, "logits", getattr(result, "__dict__", None) or result)
+    return list(_tensors(result.get("logits", result) if isinstance(result, Mapping) else result))
+
+
 def _check(dnn: Dnn, module: nn.Module, batch: Tensor) -> None:
     logits = dnn(batch)
-    ours = getattr(torch, dnn.head)(logits, 1) if dnn.head else logits
+    ours = logits
+    if dnn.head:
+        ours = logits.sigmoid() if dnn.head == "sigmoid" else getattr(torch, dnn.head)(logits, 1)
     theirs = _run(module, batch.clone())
     if dnn.head:  # The log of a softmax underflows where log_softmax does not.
         ours, theirs = ours.clamp(min=-80), theirs.clamp(min=-80)
@@ -143,7 +154,7 @@ class _Recorder(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        name = (func.__self__ if func.__name__ == "__get__" else func).__name__.strip("_")
+        name = _name(func)
         inputs = list(_tensors((args, kwargs)))
         if name in KEEP_VALUES:  # In `a.view_as(b)` and the like, b gives no values.
             inputs = inputs[:1]
@@ -170,8 +181,10 @@ class _Recorder(TorchFunctionMode):
                     value = self._translate(name, outputs[0], *operands)
             except ConversionError as error:
                 value = error
-        for output in outputs:
-            self._trace(output, value)
+        self._trace(outputs[0], value)
+        refusal = ConversionError(f"cannot convert {description}: only its first result is read")
+        for output in outputs[1:]:
+            self._trace(output, value if isinstance(value, ConversionError) else refusal)
         return result
 
     def _translate(self, name: str, result: Tensor, args: Any, kwargs: dict[str, Any]) -> Value:
@@ -185,6 +198,8 @@ class _Recorder(TorchFunctionMode):
     def _place(self, function: str) -> tuple[str, str]:
         """A name for the node, and words that lead a user to the call."""
         path, module = self._running[-1] if self._running else ("", None)
+        if isinstance(module, Program):
+            return module.place
         kind = type(module).__name__
         if not path:
             return function, f"{function} in the forward of {kind}"
@@ -210,6 +225,14 @@ class _Recorder(TorchFunctionMode):
             raise value
         require(version == argument._version, "its input was changed in place through a view")
         return value
+
+
+def _name(function: Any) -> str:
+    """The key of a function, method, property or ATen operator in the tables."""
+    if function in (torch.batch_norm, torch.ops.aten.batch_norm.default):
+        return "native_batch_norm"  # They order their arguments unlike the functional form.
+    named = function.__self__ if function.__name__ == "__get__" else function
+    return str(named.__name__).partition(".")[0].strip("_")
 
 
 def _tensors(nest: object) -> Iterator[Tensor]:

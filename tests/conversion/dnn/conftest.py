@@ -19,7 +19,8 @@ def assert_gives():
         for name, activation in dnn.activations(batch):
             assert activation.shape[1:] == dnn.shapes[name]
         ours = dnn(batch)
-        ours = getattr(torch, dnn.head)(ours, 1) if dnn.head else ours
+        if dnn.head:
+            ours = ours.sigmoid() if dnn.head == "sigmoid" else getattr(torch, dnn.head)(ours, 1)
         expected = torch.as_tensor(expected).detach().numpy()
         assert ours.squeeze().shape == expected.squeeze().shape
         bound = 2e-5 * max(1, np.abs(expected).max())

@@ -1,5 +1,4 @@
 import itertools
-import pickle
 
 import numpy as np
 import onnx
@@ -8,6 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from random_dnns import random_dnn
+from varied_dnns import VARIED
 
 from snnkit.conversion.dnn import read_dnn
 from snnkit.errors import ConversionError
@@ -111,6 +111,20 @@ def test_every_window_geometry_gives_onnxruntimes_output(write, assert_reads):
         (19, "v = Mul(c, c) r = Relu(x) y = BatchNormalization<epsilon=0.1>(r, c, c, c, v)"),
         (19, "p = Constant<value_ints=[0, 0, 1, 2, 0, 0, 0, 1]>() q = Pad(x, p) y = Conv(q, k)"),
         (19, "d, mask = Dropout(x) i = Identity(d) f = Cast<to=1>(i) y = GlobalMaxPool(f)"),
+        (19, "r = Relu(x) y = Concat<axis=-3>(r, x)"),
+        (19, "six = Constant<value_float=0.6>() r = Relu(x) y = Clip(r, , six)"),
+        (
+            19,
+            "h = Constant<value_float=0.6>() o = Sub(h, h) m = Max(o, x) y = Min(m, h)",
+        ),
+        (9, "y = Clip<min=0.0, max=0.6>(x)"),
+        (9, "l = LeakyRelu(x) y = LeakyRelu<alpha=0.3>(l)"),
+        (11, "s = Constant<value=float[2, 1, 1] {0.1, 0.3}>() y = PRelu(x, s)"),
+        (19, "f = Flatten(x) g = Gemm(f, w, b) y = Sigmoid(g)"),
+        (7, "y = Upsample<scales=[1.0, 1.0, 2.0, 3.0]>(x)"),
+        (9, "s = Constant<value=float[4] {1, 1, 2, 3}>() y = Upsample(x, s)"),
+        (10, "s = Constant<value=float[4] {1, 1, 2, 3}>() y = Resize(x, s)"),
+        (19, "s = Constant<value_ints=[12, 21]>() y = Resize<axes=[2, 3]>(x, , , s)"),
         (11, "g = GlobalAveragePool(x) s = Softmax(g) y = Squeeze<axes=[2, 3]>(s)"),
         (11, "g = GlobalAveragePool(x) s = Squeeze(g) a = Add(s, c) y = LogSoftmax<axis=0>(a)"),
         (11, "m = ReduceMean<axes=[-1, 2], keepdims=0>(x) y = Unsqueeze<axes=[2, 3]>(m)"),
@@ -126,6 +140,78 @@ def test_a_hand_built_graph_gives_onnxruntimes_output(opset, body, write, assert
     assert_reads(write(body, opset))
 
 
+@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.parametrize("name", VARIED)
+def test_each_operator_as_torch_exports_it_gives_onnxruntimes_output(
+    name, dynamo, tmp_path, assert_reads
+):
+    module, shape = VARIED[name]()
+    torch.onnx.export(module, (torch.zeros(1, *shape),), tmp_path / "model.onnx", dynamo=dynamo)
+    assert_reads(tmp_path / "model.onnx")
+
+
+def test_a_resize_is_read_just_where_onnxruntime_repeats_each_pixel(
+    write, assert_reads, assert_refused
+):
+    batch = torch.randn(1, 2, 6, 7)
+    repeated = batch.numpy().repeat(2, 2).repeat(3, 3)
+    outcomes = set()
+    for coordinates, rounding in itertools.product(
+        ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "tf_half_pixel_for_nn"],
+        ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"],
+    ):
+        modes = f'coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}"'
+        body = f"s = Constant<value_floats=[1.0, 1.0, 2.0, 3.0]>() y = Resize<{modes}>(x, , s)"
+        path = write(body, 13)
+        repeats = np.array_equal(runtime_output(path, batch)[0], repeated)
+        outcomes.add(repeats)
+        assert_reads(path) if repeats else assert_refused("does not repeat each pixel", path)
+    assert outcomes == {True, False}
+
+
+TO_FIRST, TO_LAST = "Transpose<perm=[0, 3, 1, 2]>", "Transpose<perm=[0, 2, 3, 1]>"
+KERAS = {
+    "batch norm, ReLU6 and a flatten of dynamic shape": f"""
+        m = Mul(x, c) a = Add(m, c) o = Constant<value_float=0.0>() h = Constant<value_float=0.6>()
+        r = Clip(a, o, h) t = {TO_FIRST}(r)
+        p = MaxPool<kernel_shape=[2, 2], auto_pad="SAME_UPPER">(t) l = {TO_LAST}(p)
+        s = Shape(l) s32 = Cast<to=6>(s) i = Constant<value_ints=[0]>() n = Gather(s32, i)
+        rest = Constant<value=int32[1] {{84}}>() both = Concat<axis=0>(n, rest)
+        shape = Cast<to=7>(both) f = Reshape(l, shape) d = MatMul(f, w) e = Add(d, b)
+        z = Softmax(e) y = Identity(z)""",
+    "pad, concat and global pool": f"""
+        widths = Constant<value_ints=[0, 0, 1, 0, 0, 1, 0, 0]>() p = Pad(x, widths)
+        t = {TO_FIRST}(p) v = Conv<auto_pad="SAME_UPPER">(t, k) l = {TO_LAST}(v) r = PRelu(p, c)
+        j = Concat<axis=3>(l, r) axes = Constant<value_ints=[1, 2]>()
+        y = ReduceMean<keepdims=0>(j, axes)""",
+    "a mask": f"""
+        s = Constant<value_floats=[1.0, 2.0, 2.0, 1.0]>() u = Resize(x, , s)
+        t = {TO_FIRST}(u) v = Conv(t, k) l = {TO_LAST}(v) y = Softmax(l)""",
+}
+
+
+@pytest.mark.parametrize("name", KERAS)
+def test_a_graph_with_channels_last_gives_onnxruntimes_output(name, write, assert_gives):
+    path = write(KERAS[name], inputs="float[N, 6, 7, 2] x")
+    dnn, batch = read_dnn(path), torch.randn(3, 6, 7, 2)
+    expected = runtime_output(path, batch)[:, 0]
+    assert dnn.input_shape == (2, 6, 7)
+    assert_gives(dnn, batch.movedim(-1, 1), np.moveaxis(expected, -1, 1))
+
+
+def test_a_1d_convolution_written_as_a_2d_one_gives_onnxruntimes_output(write, assert_gives):
+    body = f"""one = Constant<value_ints=[1]>() u = Unsqueeze(x, one) t = {TO_FIRST}(u)
+        v = Conv<pads=[1, 0, 1, 0]>(t, k) l = {TO_LAST}(v) s = Squeeze(l, one) r = Relu(s)
+        y = ReduceMax<keepdims=0>(r, one)"""
+    path = write(body, inputs="float[N, 9, 2] x")
+    dnn, batch = read_dnn(path), torch.randn(3, 9, 2)
+    assert_gives(dnn, batch if dnn.input_shape == (9, 2) else batch.mT, runtime_output(path, batch))
+
+
+def test_weights_listed_among_the_inputs_are_weights(write, assert_reads):
+    assert_reads(write("y = Conv(x, k)", 7, inputs="float[1, 2, 6, 7] x, float[3, 2, 3, 2] k"))
+
+
 def test_the_input_shape_fills_only_what_the_file_leaves_open(write, assert_refused):
     assert read_dnn(write("y = Relu(x)"), (84,)).input_shape == (2, 6, 7)
     path = write("y = Relu(x)", inputs="float[N, 1, H, W] x")
@@ -137,7 +223,7 @@ def test_the_input_shape_fills_only_what_the_file_leaves_open(write, assert_refu
 @pytest.mark.parametrize(
     ("body", "pattern"),
     [
-        ("[gate] y = Sigmoid(x)", "Sigmoid node 'gate': this operator is not supported"),
+        ("[gate] y = Tanh(x)", "Tanh node 'gate': this operator is not supported"),
         ("y = my.domain.Relu(x)", "Relu node 'y'.*'my.domain'"),
         ("y = Relu<slope=0.1>(x)", "Relu node 'y'.*'slope'"),
         ("y = MaxPool<kernel_shape=[2, 2], dilations=[2, 2]>(x)", "MaxPool node.*dilations"),
@@ -218,10 +304,6 @@ def test_a_foreign_file_is_named_for_what_it_is(tmp_path, assert_refused):
         (b"x,y\n1,2\n", "not an ONNX model"),
         (b"\x89HDF\r\n\x1a\n", "HDF5"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
-        (pickle.dumps({}), "pickle.*torch.onnx.export"),
     ]:
         path.write_bytes(content)
         assert_refused(pattern, path)
-    for zipped in True, False:
-        torch.save(torch.nn.Linear(2, 2), path, _use_new_zipfile_serialization=zipped)
-        assert_refused("torch checkpoint", str(path))

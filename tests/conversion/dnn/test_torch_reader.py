@@ -1,5 +1,7 @@
 import copy
 import itertools
+from collections import namedtuple
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -78,6 +80,20 @@ FORMS = {
     "log of softmax": lambda x, f: f(x).flatten(1).softmax(1).log(),
     "softmax for each pixel": lambda x, f: F.softmax(f(x), dim=1),
     "dropout": lambda x, f: F.dropout(f(x), training=f.training),
+    "cat": lambda x, f: torch.cat([f(x).relu(), x, x], 1),
+    "concat of flat samples": lambda x, f: torch.concatenate(
+        (f(x).flatten(1), x.flatten(1)), axis=-1
+    ),
+    "channels last to flatten": lambda x, f: f(x).permute(0, 2, 3, 1).contiguous().flatten(1),
+    "there and back": lambda x, f: f(f(x).movedim(1, -1).relu().transpose(1, 3).mT),
+    "interpolate": lambda x, f: f(F.interpolate(x, scale_factor=(2, 3))),
+    "interpolate to a size": lambda x, f: F.interpolate(f(x), (18, 7), mode="nearest-exact"),
+    "relu6": lambda x, f: F.relu6(9 * f(x), inplace=True),
+    "clamp": lambda x, f: torch.clamp(f(x), min=0).clamp_max_(0.5),
+    "hardtanh": lambda x, f: F.hardtanh_(f(x)),
+    "leaky": lambda x, f: F.leaky_relu_(f(F.leaky_relu(x)), 0.2),
+    "prelu": lambda x, f: F.prelu(f(x), torch.tensor([0.1, 0.4])),
+    "final sigmoid": lambda x, f: f(x).sigmoid(),
     "unused branch": lambda x, f: (torch.tanh(x), f(x))[1],
 }
 
@@ -87,6 +103,43 @@ def test_any_way_to_write_a_layer_is_read(form, assert_gives):
     module = Forward(FORMS[form], conv()).eval()
     batch = torch.randn(3, *SHAPE)
     assert_gives(read_dnn(module, SHAPE), batch, module(batch.clone()))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv1d(2, 4, 3, stride=2, padding=2, dilation=2, groups=2),
+        nn.Conv1d(2, 3, 4, padding="same"),
+        nn.BatchNorm1d(2),
+        nn.MaxPool1d(3, 2, 1, ceil_mode=True),
+        nn.AvgPool1d(3, 2, 1, count_include_pad=False),
+        nn.AdaptiveAvgPool1d(5),
+        nn.AdaptiveMaxPool1d(1),
+        nn.Upsample(scale_factor=3),
+        nn.ConstantPad1d((2, 0), 0),
+        nn.PReLU(2),
+    ],
+    ids=str,
+)
+def test_a_layer_on_sequences_gives_torchs_output(layer, assert_gives):
+    module = trained_look(nn.Sequential(nn.Conv1d(2, 2, 1), layer)).eval()
+    batch = torch.randn(3, 2, 12)
+    assert_gives(read_dnn(module, (2, 12)), batch, module(batch))
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda y: {"out": y},
+        lambda y: {"features": -y, "logits": y},
+        lambda y: SimpleNamespace(scores=y, loss=None),
+        lambda y: SimpleNamespace(hidden=(-y,), logits=y),
+        lambda y: namedtuple("Outputs", "aux logits")(-y, y),
+    ],
+)
+def test_an_output_is_its_logits_or_its_one_tensor(pack, assert_gives):
+    layer, batch = conv(), torch.randn(3, *SHAPE)
+    assert_gives(read_dnn(Forward(lambda x, f: pack(f(x)), layer), SHAPE), batch, layer(batch))
 
 
 def test_a_residual_sum_keeps_both_paths():
@@ -157,8 +210,8 @@ def with_nan(layer):
     ("layer", "pattern"),
     [
         (nn.GELU(), r"GELU '1' \(gelu\): this operator is not supported"),
-        (nn.ReLU6(inplace=True), "ReLU6 '1'"),
-        (nn.LeakyReLU(), "LeakyReLU '1'"),
+        (nn.Upsample(scale_factor=2, mode="bilinear"), "Upsample '1'.*'bilinear'"),
+        (nn.Upsample(scale_factor=1.5), "Upsample '1'.*whole factors"),
         (nn.GroupNorm(1, 2), "GroupNorm '1'"),
         (nn.ConvTranspose2d(2, 2, 1), "ConvTranspose2d '1'"),
         (conv(padding_mode="reflect"), "Conv2d '1'.*'reflect'"),
@@ -172,13 +225,13 @@ def with_nan(layer):
         (with_nan(conv()), "Conv2d '1'.*NaN"),
         (nn.LazyLinear(3), "lazy"),
         (nn.Conv2d(5, 1, 1), r"does not run on one input of shape \(2, 6, 7\)"),
-        (Forward(torch.sigmoid), "sigmoid in Forward '1'"),
+        (nn.Sequential(nn.Sigmoid(), conv()), "Conv2d '1.1'.*follows a sigmoid"),
         (Forward(F.dropout), "dropout in Forward '1'.*stays on"),
         (Forward(lambda x: x * x), "mul in Forward '1'.*constant"),
         (Forward(lambda x: x / 0), "div in Forward '1'.*infinity"),
         (Forward(lambda x: x.mean(1)), "mean in.*height and width"),
         (Forward(lambda x: x - x.mean((2, 3), keepdim=True)), "sub in.*broadcasts"),
-        (Forward(lambda x: x.permute(0, 2, 3, 1)), "permute in"),
+        (Forward(lambda x: x.permute(1, 0, 2, 3)), "permute in"),
         (Forward(lambda x: x.view(-1, 7)), "view in.*batch axis"),
         (Forward(lambda x: x.to(torch.int32)), "to in.*int32"),
         (Forward(lambda x: x if x.sum() > 0 else -x), "bool in.*out of the graph"),

@@ -1,0 +1,42 @@
+"""Puts shapes, sizes and factors, as frameworks give them, into the builder's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from snnkit.conversion.dnn.builder import require
+from snnkit.conversion.dnn.operators import Shape
+from snnkit.errors import ConversionError
+
+
+def sample_shape(declared: Sequence[int], given: Shape | None) -> Shape:
+    """The shape that a file declares, with `given` filling the sizes left open, which are 0."""
+    if all(declared):
+        return tuple(declared)
+    takes = f"the DNN takes samples of shape ({', '.join(str(size or '?') for size in declared)})"
+    if given is None:
+        raise ConversionError(f"{takes}: give the input shape")
+    if len(given) == 2 and len(declared) == 3:  # Grey images often come without a channel axis.
+        given = (*given, 1) if declared[2] == 1 else (1, *given)
+    if len(given) != len(declared) or any(
+        a not in (0, b) for a, b in zip(declared, given, strict=True)
+    ):
+        raise ConversionError(f"{takes}, got {given}")
+    return given
+
+
+def each(sizes: Any, rank: int) -> Shape:
+    """A size for each of `rank` axes, from that many or from one for all."""
+    require(np.size(sizes) in (1, rank), f"it has {np.size(sizes)} sizes where it needs {rank}")
+    return tuple(int(size) for size in np.broadcast_to(sizes, rank))
+
+
+def whole_factors(factors: Any) -> Shape:
+    """Factors of upsampling, which must be whole."""
+    numbers = np.ravel(factors).tolist()
+    whole = all(number >= 1 and number % 1 == 0 for number in numbers)
+    require(whole, f"it scales by {numbers}, and only whole factors are supported")
+    return tuple(int(number) for number in numbers)
