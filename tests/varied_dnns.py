@@ -22,7 +22,7 @@ class Images(nn.Module):
         y = self.shared(F.leaky_relu(self.shared(x), 0.1))
         y += x
         x = torch.cat([self.inner(y), x.clamp(max=2)], 1)
-        return self.head(F.adaptive_avg_pool2d(x, 2).permute(0, 2, 3, 1))
+        return self.head(F.avg_pool2d(x, (2, 4)).permute(0, 2, 3, 1))
 
 
 class Sequences(nn.Module):

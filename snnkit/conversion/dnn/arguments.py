@@ -1,13 +1,15 @@
-"""Puts shapes, sizes and factors, as frameworks give them, into the builder's terms."""
+"""What the readers of torch and ONNX share: shapes, sizes and factors in the builder's terms."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
-from snnkit.conversion.dnn.builder import require
+from snnkit.conversion.dnn.builder import Builder, Value, require
+from snnkit.conversion.dnn.graph import Head
 from snnkit.conversion.dnn.operators import Shape
 from snnkit.errors import ConversionError
 
@@ -40,3 +42,9 @@ def whole_factors(factors: Any) -> Shape:
     whole = all(number >= 1 and number % 1 == 0 for number in numbers)
     require(whole, f"it scales by {numbers}, and only whole factors are supported")
     return tuple(int(number) for number in numbers)
+
+
+def sigmoid(b: Builder, x: Value) -> Value:
+    """Record a final sigmoid, which like a softmax changes no decision."""
+    require(x.head is None, f"it follows a {x.head}, which is supported only as the last layer")
+    return replace(x, head=cast(Head, "sigmoid"))

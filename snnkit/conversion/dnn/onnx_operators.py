@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from snnkit.conversion.dnn.arguments import each, whole_factors
+from snnkit.conversion.dnn.arguments import each, sigmoid, whole_factors
 from snnkit.conversion.dnn.builder import Builder, Operand, Value, activation, floats, require
 from snnkit.conversion.dnn.graph import Head
 from snnkit.conversion.dnn.operators import Pair, Shape
@@ -26,6 +27,17 @@ class OnnxBuilder(Builder):
     def __init__(self, batch: int, input_shape: Shape, opset: int) -> None:
         super().__init__(batch, input_shape)
         self.opset = opset
+        self.channels_last = False
+        """Whether the latest image was transposed to have its channels last, as Keras has them."""
+
+    def channels_first(self, x: Value) -> Value:
+        """`x` with its last axis moved to follow the batch."""
+        last = len(x.shape) - 1
+        return replace(self.permute(replace(x, head=None), (0, last, *range(1, last))), head=x.head)
+
+    def with_channels_first(self, x: Value, operation: Callable[[Value], Value]) -> Value:
+        """Run on an image whose channels are last an operation that needs them first."""
+        return self.permute(operation(self.channels_first(x)), (0, *range(2, len(x.shape)), 1))
 
 
 def _gemm(
@@ -48,7 +60,7 @@ def _gemm(
 
 
 def _conv(
-    b: Builder,
+    b: OnnxBuilder,
     x: Value,
     weight: Operand,
     bias: Operand | None = None,
@@ -60,6 +72,7 @@ def _conv(
     pads: Any = None,
     strides: Any = 1,
 ) -> Value:
+    b.channels_last = False
     padding, rank = _padding(x, auto_pad, pads), len(x.shape) - 2
     return b.conv(x, weight, bias, each(strides, rank), padding, each(dilations, rank), group)
 
@@ -170,16 +183,14 @@ def _repeats(old: int, new: int, coordinates: str, rounding: str) -> bool:
     return factor == 1 or np.array_equal(nearest[rounding].clip(0, old - 1), at // factor)
 
 
-def _upsample(b: Builder, x: Value, scales: Any, *, mode: bytes = b"nearest") -> Value:
+def _upsample(b: OnnxBuilder, x: Value, scales: Any, *, mode: bytes = b"nearest") -> Value:
     require(mode == b"nearest", f"mode {mode.decode()!r} is not supported, only 'nearest'")
     factors = whole_factors(floats(scales))
     require(len(factors) == len(x.shape) and factors[0] == 1, "it must keep the batch axis")
     if factors[1] == 1:
         return b.upsample(x, factors[2:])
     require(factors[-1] == 1, "only height and width can be upsampled")
-    last = len(factors) - 1  # Keras resizes with the channels last.
-    y = b.upsample(b.permute(x, (0, last, *range(1, last))), factors[1:-1])
-    return b.permute(y, (0, *range(2, last + 1), 1))
+    return b.with_channels_first(x, lambda image: b.upsample(image, factors[1:-1]))
 
 
 def _clip(b: Builder, x: Value, min: Any = None, max: Any = None) -> Value:
@@ -196,38 +207,64 @@ def _limit(side: str) -> Callable[..., Value]:
 
 def _prelu(b: OnnxBuilder, x: Value, slope: Operand) -> Value:
     # From operator set 7 on, a list of slopes lies along the last axis and not along the channels.
-    return b.leaky_relu(x, floats(slope)[None] if b.opset >= 7 else slope)
+    slope = floats(slope)
+    return b.leaky_relu(x, slope[None] if b.opset >= 7 and slope.ndim == 1 else slope)
 
 
-def _transpose(b: Builder, x: Value, *, perm: Any = None) -> Value:
+def _transpose(b: OnnxBuilder, x: Value, *, perm: Any = None) -> Value:
+    b.channels_last = perm == [0, 2, 3, 1] and x.head in (None, "sigmoid")
+    if x.head and b.channels_last:
+        return replace(b.permute(replace(x, head=None), perm), head=x.head)
     return b.permute(x, perm or range(len(x.shape))[::-1])
 
 
 def _reduce(*, maximum: bool) -> Callable[..., Value]:
     def over_axes(
-        b: Builder, x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        b: OnnxBuilder,
+        x: Value,
+        axes: Any = None,
+        *,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
     ) -> Value:
         axes = _integers(axes)
         if noop_with_empty_axes and not axes:
             return x
-        return b.reduce(x, axes, bool(keepdims), maximum=maximum)
+        rank = len(x.shape)
+        axes = [axis % rank for axis in axes]
+        if 1 not in axes or rank - 1 in axes:
+            return b.reduce(x, axes, bool(keepdims), maximum=maximum)
+        moved = [axis and axis + 1 for axis in axes]
+        y = b.with_channels_first(x, lambda image: b.reduce(image, moved, True, maximum=maximum))
+        return y if keepdims else b.reshape(y, np.delete(y.shape, axes).tolist())
 
     return over_axes
 
 
 def _pad(
-    b: Builder, x: Value, pads: Any, value: Any = None, axes: Any = None, mode: bytes = b"constant"
+    b: OnnxBuilder,
+    x: Value,
+    pads: Any,
+    value: Any = None,
+    axes: Any = None,
+    mode: bytes = b"constant",
 ) -> Value:
     require(mode == b"constant", f"padding mode {mode.decode()!r} is not supported")
     require(value is None or not floats(value).any(), "only padding with 0 is supported")
     widths = np.zeros((len(x.shape), 2), int)
     widths[_integers(axes) or slice(None)] = np.reshape(_integers(pads), (2, -1)).T
+    if widths[1].any() and not widths[-1].any():
+        moved = np.insert(widths[:-1], 1, 0, axis=0)
+        return b.with_channels_first(x, lambda image: b.pad(image, moved.tolist()))
     return b.pad(x, widths.tolist())
 
 
-def _reshape(b: Builder, x: Value, shape: Any, *, allowzero: int = 0) -> Value:
+def _reshape(b: OnnxBuilder, x: Value, shape: Any, *, allowzero: int = 0) -> Value:
     sizes = enumerate(_integers(shape))
-    return b.reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in sizes])
+    y = b.reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in sizes])
+    if len(x.shape) == 4 and x.shape != y.shape:  # Converters transpose one channel by a reshape.
+        b.channels_last = y.shape == (x.shape[0], *x.shape[2:], 1)
+    return y
 
 
 def _flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
@@ -263,6 +300,10 @@ def _cast(b: Builder, x: Value, *, to: int, saturate: int = 1) -> Value:
 
 def _softmax(head: Head) -> Callable[..., Value]:
     def softmax(b: OnnxBuilder, x: Value, *, axis: int | None = None) -> Value:
+        last = axis in (-1, 3) or (axis is None and b.opset >= 13)
+        if b.channels_last and len(x.shape) == 4 and last:
+            b.channels_last = False
+            return b.softmax(b.channels_first(x), 1, head)
         if b.opset >= 13:
             return b.softmax(x, -1 if axis is None else axis, head)
         axis = 1 if axis is None else axis  # Until then, it ran over all axes from this one on.
@@ -317,7 +358,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Cast": _cast,
     "Softmax": _softmax("softmax"),
     "LogSoftmax": _softmax("log_softmax"),
-    "Sigmoid": lambda b, x: b.sigmoid(x),
+    "Sigmoid": sigmoid,
     "Log": Builder.log,
     "Add": _arithmetic(Builder.add),
     "Sub": _arithmetic(Builder.subtract),

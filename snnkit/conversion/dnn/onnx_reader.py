@@ -45,6 +45,8 @@ def read_onnx(path: Path, input_shape: Shape | None) -> Dnn:
     (output,) = _walk(builder, graph, {inputs[0].name: builder.input})
     if not isinstance(output, Value):
         raise ConversionError(f"the output of {path} does not depend on its input")
+    if builder.channels_last and len(output.shape) == 4:
+        output = builder.channels_first(output)
     return builder.finish(output)
 
 

@@ -76,7 +76,8 @@ def _read_file(path: Path, shape: Shape | None) -> Dnn:
         from snnkit.conversion.dnn.onnx_reader import read_onnx
 
         return read_onnx(path, shape)
-    from snnkit.conversion.dnn.keras_reader import is_keras, read_keras
+    from snnkit.conversion.dnn.keras_file import is_keras
+    from snnkit.conversion.dnn.keras_reader import read_keras
 
     if not is_keras(path):
         container = "an HDF5" if kind == "hdf5" else "a zip"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from snnkit.conversion.dnn.arguments import each, whole_factors
+from snnkit.conversion.dnn.arguments import each, sigmoid, whole_factors
 from snnkit.conversion.dnn.builder import Builder, Operand, Value, activation, floats, require
 from snnkit.conversion.dnn.graph import Head
 from snnkit.conversion.dnn.operators import Pair, Shape
@@ -299,7 +299,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     ),
     "softmax": _softmax("softmax"),
     "log_softmax": _softmax("log_softmax"),
-    "sigmoid": lambda b, input: b.sigmoid(input),
+    "sigmoid": lambda b, input: sigmoid(b, input),
     "log": lambda b, input: b.log(input),
     "add": lambda b, input, other, alpha=1: b.add(input, _scaled(b, other, alpha)),
     "sub": lambda b, input, other, alpha=1: b.subtract(input, _scaled(b, other, alpha)),

@@ -236,7 +236,7 @@ def _place(node: dict[str, Any]) -> tuple[str, str]:
     function = node["target"].removeprefix("torch.ops.aten.").partition(".")[0].strip("_")
     # The stack reads "key,path,class;key,path,class", the innermost module last.
     innermost = node["metadata"].get("nn_module_stack", "").rpartition(";")[2]
-    _, path, kind, *_ = *innermost.split(","), "", ""
+    path, _, kind = innermost.partition(",")[2].partition(",")
     if not path:
         return function, f"{function!r} in the exported program"
     name = path if kind.startswith("torch.nn") else f"{path}.{function}"

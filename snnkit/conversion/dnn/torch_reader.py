@@ -92,10 +92,12 @@ def _outputs(result: object) -> list[Tensor]:
 
 
 def _check(dnn: Dnn, module: nn.Module, batch: Tensor) -> None:
-    logits = dnn(batch)
+    sample = tuple(batch.shape[1:])
+    as_given = dnn.input_shape in (sample, (sample[0], 1, *sample[1:]))
+    logits = dnn((batch if as_given else batch.movedim(-1, 1)).reshape(-1, *dnn.input_shape))
     ours = logits
     if dnn.head:
-        ours = logits.sigmoid() if dnn.head == "sigmoid" else getattr(torch, dnn.head)(logits, 1)
+        ours = getattr(torch, dnn.head)(logits, 1) if "softmax" in dnn.head else logits.sigmoid()
     theirs = _run(module, batch.clone())
     if dnn.head:  # The log of a softmax underflows where log_softmax does not.
         ours, theirs = ours.clamp(min=-80), theirs.clamp(min=-80)

@@ -46,9 +46,9 @@ def write(tmp_path):
 
 @pytest.fixture
 def assert_reads(assert_gives):
-    def check(path):
+    def check(path, shape=None):
         dnn = read_dnn(path)
-        batch = torch.randn(3, *dnn.input_shape)
+        batch = torch.randn(3, *(shape or dnn.input_shape))
         assert_gives(dnn, batch, runtime_output(path, batch))
 
     return check
@@ -147,7 +147,7 @@ def test_each_operator_as_torch_exports_it_gives_onnxruntimes_output(
 ):
     module, shape = VARIED[name]()
     torch.onnx.export(module, (torch.zeros(1, *shape),), tmp_path / "model.onnx", dynamo=dynamo)
-    assert_reads(tmp_path / "model.onnx")
+    assert_reads(tmp_path / "model.onnx", shape)
 
 
 def test_a_resize_is_read_just_where_onnxruntime_repeats_each_pixel(
@@ -185,8 +185,9 @@ KERAS = {
         j = Concat<axis=3>(l, r) axes = Constant<value_ints=[1, 2]>()
         y = ReduceMean<keepdims=0>(j, axes)""",
     "a mask": f"""
-        s = Constant<value_floats=[1.0, 2.0, 2.0, 1.0]>() u = Resize(x, , s)
-        t = {TO_FIRST}(u) v = Conv(t, k) l = {TO_LAST}(v) y = Softmax(l)""",
+        t = {TO_FIRST}(x) v = Conv(t, k) l = {TO_LAST}(v)
+        s = Constant<value_floats=[1.0, 2.0, 2.0, 1.0]>() u = Resize(l, , s) y = Softmax(u)""",
+    "a binary mask": f"t = {TO_FIRST}(x) v = Conv(t, k) l = {TO_LAST}(v) y = Sigmoid(l)",
 }
 
 
@@ -302,7 +303,7 @@ def test_a_foreign_file_is_named_for_what_it_is(tmp_path, assert_refused):
     assert_refused("cannot read", tmp_path)
     for content, pattern in [
         (b"x,y\n1,2\n", "not an ONNX model"),
-        (b"\x89HDF\r\n\x1a\n", "HDF5"),
+        (b"\x89HDF\r\n\x1a\n", "damaged"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
     ]:
         path.write_bytes(content)

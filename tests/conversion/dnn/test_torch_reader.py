@@ -142,6 +142,12 @@ def test_an_output_is_its_logits_or_its_one_tensor(pack, assert_gives):
     assert_gives(read_dnn(Forward(lambda x, f: pack(f(x)), layer), SHAPE), batch, layer(batch))
 
 
+@pytest.mark.parametrize(("layer", "shape"), [(conv(), (6, 7, 2)), (nn.Conv1d(2, 3, 3), (9, 2))])
+def test_a_module_that_takes_channels_last_is_read_with_them_first(layer, shape, assert_gives):
+    module, batch = Forward(lambda x, f: f(x.movedim(-1, 1)), layer), torch.randn(3, *shape)
+    assert_gives(read_dnn(module, shape), batch.movedim(-1, 1), module(batch))
+
+
 def test_a_residual_sum_keeps_both_paths():
     f = nn.Linear(1, 1, bias=False)
     f.weight.data.fill_(10)
