@@ -90,7 +90,7 @@ def compare_values(dnn: Scores, snn: Scores, targets: NDArray[Any] | None) -> Co
 
 def compare_pixels(dnn: Scores, snn: Scores, masks: NDArray[Any] | None) -> Comparison:
     """Compare images of logits. Without `masks` they may be none, so their values must hold too."""
-    readout, result = PixelClasses(channels=dnn.shape[1]), compare_values(dnn, snn, None)
+    readout, result = PixelClasses(shape=dnn.shape[1:]), compare_values(dnn, snn, None)
     theirs, ours = (readout.decide(np.asarray(v)) for v in (dnn, snn))
     # An image's pixels err together, so the images are the samples.
     flips = (theirs != ours).reshape(len(dnn), -1).mean(axis=1)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.conversion.calibration import Calibration
 from snnkit.conversion.comparison import (
     Comparison,
     Scores,
@@ -16,33 +17,40 @@ from snnkit.conversion.comparison import (
     compare_pixels,
     compare_values,
     overall_error_bound,
+    own_variances,
 )
+from snnkit.conversion.dnn import Affine, Dnn, Node
 from snnkit.conversion.dnn.operators import Shape
-from snnkit.datasets import Dataset
+from snnkit.datasets import Dataset, load_data
 from snnkit.datasets.dataset import Masks, is_one_hot, is_whole
-from snnkit.errors import DataError, OptionError
+from snnkit.errors import ConversionError, DataError, OptionError
 from snnkit.model import Last, Model, PixelClasses, Sum, Values
-from snnkit.model.readouts import laid_out
+from snnkit.model.readouts import by_channel, laid_out
 
 TASKS = ("auto", "classification", "regression", "segmentation")
+_RESCALED = "output range"
 _UNLIKE = 30
 """Outputs whose spreads are this many times apart, or that lie as many apart, are no logits."""
 _MOST_QUANTITIES = 100
 """Among more outputs than this, a few samples leave some logits all but still."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     """`shape` is that of one sample's output.
 
     `guessed` is for a task that neither the user nor labels vouch for. With `exact`, the outputs
     must hold as a whole where there are no labels, even if all decisions do.
+
+    `scale` and `offset` lead from the outputs of a `standardised` DNN back to the user's.
     """
 
     shape: Shape
     name: str = "classification"
     guessed: bool = False
     exact: bool = False
+    scale: Any = 1.0
+    offset: Any = 0.0
 
     def labelled(self, dataset: Dataset) -> Dataset:
         """The data, with its labels checked and numbered or laid out as the outputs are."""
@@ -60,17 +68,41 @@ class Task:
         if self.name == "regression":
             Values.targets(labels, self.shape)
         else:
-            PixelClasses(channels=self.shape[0]).masks(labels, self.shape[1:])
+            PixelClasses(shape=self.shape).masks(labels, self.shape[1:])
         return replace(dataset, class_names=())
+
+    def standardised(self, dnn: Dnn, data: Calibration) -> tuple[Task, Dnn]:
+        """The DNN with each output at mean 0 and spread 1, and the task that undoes this.
+
+        The output neurons share one unit, in which a faint quantity would be lost beside a large
+        one. Logits stay as they are, so that the largest integer on the chip is the decision.
+        """
+        if self.name == "regression" and dnn.head:
+            raise ConversionError(f"the DNN ends in a {dnn.head}, so it gives classes, not values")
+        if self.name != "regression" and not self.guessed:
+            return self, dnn
+        outputs = data.answers(dnn, load_data(data.fitted))
+        if self.name != "regression" and (dnn.head or not _are_unlike(outputs)):
+            return self, dnn
+        scale, offset = (
+            v.astype(np.float32).reshape(-1, *(1,) * (len(self.shape) - 1))
+            for v in _moments(outputs)
+        )
+        forth = Affine(*np.array([1 / scale, -offset / scale], np.float32))
+        last = Node(_RESCALED, forth, (dnn.output.name,), self.shape)
+        return replace(self, scale=scale, offset=offset), replace(dnn, nodes=(*dnn.nodes, last))
 
     def holds_values(self, dnn: Scores) -> bool:
         """Whether each of these outputs must hold against its own spread."""
-        if self.name == "classification":
-            return self.guessed and _are_unlike(dnn.reshape(len(dnn), -1))
+        if self.name == "classification" and self.guessed:
+            # Nothing tells a lone logit from a quantity.
+            return dnn[0].size == 1 or np.ndim(self.scale) > 0 or _are_unlike(dnn)
         return self.name == "regression" or self.guessed
 
     def compare(self, dnn: Scores, snn: Scores, labels: NDArray[Any] | None) -> Comparison:
         dnn, snn = (v.reshape(len(v), *self.shape) for v in (dnn, snn))
+        if np.ndim(self.scale):
+            dnn, snn = (v.astype(np.float64) * self.scale + self.offset for v in (dnn, snn))
         if self.name == "regression":
             return compare_values(dnn, snn, labels)
         if self.name == "segmentation":
@@ -85,14 +117,18 @@ class Task:
 
     def read_out(self, model: Model) -> Model:
         """The model, with the readout that makes this task's decisions."""
-        if self.name == "classification":
-            return model
         old = model.readout
         assert isinstance(old, Sum)
-        units = old.scale, old.offset, isinstance(old, Last)
-        if self.name == "regression":
-            return replace(model, readout=Values(*units))
-        return replace(model, readout=PixelClasses(*units, channels=self.shape[0]))
+        # A last reshape moves no neuron, so the population's shape may not be the DNN's.
+        neurons = model.network.output_shape
+        shape = neurons if self.name == "classification" else self.shape
+        unit, zero = (_reshaped(v, neurons, shape) for v in (old.scale, old.offset))
+        scale, offset = (_reshaped(v, self.shape, shape) for v in (self.scale, self.offset))
+        scale, offset = unit * scale, zero * scale + offset
+        if self.name == "classification":
+            return replace(model, readout=replace(old, scale=scale, offset=offset))
+        kind = Values if self.name == "regression" else PixelClasses
+        return replace(model, readout=kind(scale, offset, isinstance(old, Last), shape))
 
 
 def task_of(asked: str, shape: Shape, dataset: Dataset, exact: bool = False) -> Task:
@@ -120,6 +156,11 @@ def _suggested(shape: Shape, dataset: Dataset) -> str:
     return "segmentation" if marks else "regression"
 
 
+def _reshaped(values: Any, old: Shape, new: Shape) -> Any:
+    """Values that broadcast to the `old` shape, as such for the `new`."""
+    return np.broadcast_to(values, old).reshape(new) if np.ndim(values) and old != new else values
+
+
 def _is_image(shape: Shape) -> bool:
     return math.prod(shape[1:]) > 1
 
@@ -128,12 +169,15 @@ def _may_be_targets(dataset: Dataset, shape: Shape) -> bool:
     return not dataset.class_names and laid_out(np.asarray(dataset.labels), shape) is not None
 
 
+def _moments(outputs: Scores) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each channel's spread over the samples, and its mean."""
+    means = by_channel(outputs).mean(axis=(0, 2), dtype=np.float64)
+    return np.sqrt(own_variances(outputs).mean(axis=0)), means
+
+
 def _are_unlike(outputs: Scores) -> bool:
     """Whether outputs are plainly quantities of their own, and not one classifier's logits."""
-    if outputs.shape[1] == 1:  # nothing tells a lone logit from a quantity
-        return True
-    if outputs.shape[1] > _MOST_QUANTITIES:
-        return False
-    spreads = outputs.std(axis=0)
-    widest = max(spreads.max(), np.ptp(outputs.mean(axis=0)))
-    return bool(widest > _UNLIKE * min(spreads[spreads > 0], default=np.inf))
+    spreads, means = _moments(outputs)
+    apart = np.ptp(means) if len(means) > 1 else abs(means[0])  # a lone logit is set against 0
+    widest = max(spreads.max(), apart)
+    return len(means) <= _MOST_QUANTITIES and bool(widest > _UNLIKE * spreads.min())

@@ -164,12 +164,27 @@ class PixelMask(Sum):
 
 @dataclass(frozen=True, eq=False)
 class _Classless(Sum):
-    """Decides on no class for the whole sample. With `last`, its values are those of `Last`."""
+    """Decides on no class for the whole sample. With `last`, its values are those of `Last`.
+
+    With a `shape`, the output neurons are read in it, in C order, before they are scaled.
+    """
 
     last: bool = False
+    shape: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(shape=tuple(map(int, self.shape)))
 
     def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
+        if self.shape:
+            output = output.reshape(*output.shape[:2], *self._checked(output.shape[2:]))
         return super().values(output[:, -1:] if self.last else output)
+
+    def _checked(self, found: tuple[int, ...]) -> tuple[int, ...]:
+        if math.prod(found) != math.prod(self.shape):  # which an empty batch would not show
+            raise ValueError(f"an output of shape {found} cannot be read as {self.shape}")
+        return self.shape
 
     def classes(self, shape: tuple[int, ...]) -> None:
         return None
@@ -211,18 +226,20 @@ class PixelClasses(_Classless):
     """Gives each pixel the class of its largest channel. A lone channel is the logit of class 1.
 
     A class's IoU is over all the pixels of a data set, and the score is the mean over the classes
-    that occur. A lone channel's background is no class. `channels` is the output's.
+    that occur. A lone channel's background is no class.
     """
-
-    channels: int = 1
 
     metric = "iou"
     parts = "class"
 
-    def values(self, output: NDArray[Any]) -> NDArray[np.float64]:
-        if output.ndim < 4 or output.shape[2] != self.channels:
-            raise ValueError(f"the output is no image of {self.channels} channels")
-        return super().values(output)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.shape) < 2:
+            raise OptionError(f"pixel classes need the shape of an image, got {self.shape}")
+
+    @property
+    def channels(self) -> int:
+        return self.shape[0]
 
     def decide(self, values: NDArray[np.float64]) -> NDArray[Any]:
         return np.asarray(values[:, 0] > 0 if self.channels == 1 else values.argmax(1), np.int64)

@@ -70,3 +70,22 @@ def test_a_lone_output_without_labels_must_keep_its_value():
     dnn = np.linspace(5, 6, 1000)[:, None]
     assert compare(dnn, dnn * 1.2, None).loss_bound > 0.05
     assert compare(dnn, dnn * 1.001, None).loss_bound < 0.005
+
+
+def photos(rng, count, noise):
+    """Logits of 1,000 classes, of which the samples favour 30, and a noisy copy of them."""
+    logits = rng.normal(-8, 1.5, (count, 1000))
+    logits[:, :30] += rng.normal(4, 2, (count, 30))
+    return logits, logits + rng.normal(0, noise, logits.shape)
+
+
+@pytest.mark.parametrize("count", [100, 500])
+def test_a_thousand_classes_pass_on_few_photos_only_if_near_exact(count):
+    rng = np.random.default_rng(0)
+    assert 0.97 < compare(*photos(rng, 5000, 0.05), None).agreement < 0.98
+
+    def passes(noise):
+        return [compare(*photos(rng, count, noise), None).loss_bound <= 0.005 for _ in range(15)]
+
+    assert all(passes(0.003))
+    assert not any(passes(0.05))
