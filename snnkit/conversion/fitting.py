@@ -91,13 +91,12 @@ def fit(
     headroom: float,
     *,
     split: Collection[Place] = (),
-    one_unit: bool = True,
     peak: float = INPUT_PEAK,
 ) -> Fit:
     """Convert `layers` under `coding`, with two connections for the maps in `split`.
 
     Every neuron can take `headroom` times the strongest drive that the fitted samples give it.
-    Input spikes go up to `peak` at most. Without `one_unit`, each output channel has its own.
+    Input spikes go up to `peak` at most.
     """
     is_rate = coding.kind == "rate"
     if is_rate and coding.reset == "soft":
@@ -105,7 +104,7 @@ def fit(
     peak = _RATE_INPUT_PEAK if is_rate else min(peak, INPUT_PEAK * 2 / headroom)
     while True:
         feed = _feed(data, coding, peak)
-        parts, largest_sum = _build(layers, data, feed, coding, headroom, peak, split, one_unit)
+        parts, largest_sum = _build(layers, data, feed, coding, headroom, peak, split)
         if largest_sum <= MAX_SUM or peak <= _RATE_INPUT_PEAK:
             break
         peak = max(peak / 2 ** math.ceil(math.log2(largest_sum / MAX_SUM)), _RATE_INPUT_PEAK)
@@ -138,7 +137,6 @@ def _build(
     headroom: float,
     peak: float,
     split: Collection[Place],
-    one_unit: bool,
 ) -> tuple[dict[str, Built], float]:
     """Build the populations, for input spikes up to `peak`. Give the largest graded sum too."""
     is_rate, encoder = coding.kind == "rate", feed.encoder
@@ -163,7 +161,8 @@ def _build(
         if is_rate and not layer.selects:
             heard |= _listen(parts, feed, samples, set(layer.sources) - set(heard))
             layer = refit(layer, heard, drive)
-        evidence = Evidence(parts, drive, heard, {} if is_rate else seen)
+        readers = [m for later in layers[index:] for m in later.maps if m.source == layer.name]
+        evidence = Evidence(parts, drive, heard, {} if is_rate else seen, readers)
         if layer.name in binary:
             built = neurons.spiking(layer, evidence, coding, headroom)
         else:
@@ -173,7 +172,7 @@ def _build(
                 evidence,
                 headroom,
                 largest_spike,
-                one_unit=is_output and one_unit,
+                one_unit=is_output,
                 split=[which for name, which in split if name == layer.name],
             )
             largest_sum = max(largest_sum, neurons.largest_sum(layer, drive, built))

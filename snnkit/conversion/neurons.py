@@ -6,7 +6,7 @@ In both codings a neuron's activation is its `unit` times the mean of its spikes
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from snnkit.conversion import equalising
 from snnkit.conversion.coding import Coding
 from snnkit.conversion.lowering import Layer
 from snnkit.conversion.maps import Map
@@ -77,6 +78,8 @@ class Evidence:
     """
     seen: Mapping[str, Tensor]
     """Under graded coding, its sources' activations in the DNN, which guide that rounding."""
+    readers: Sequence[Map] = ()
+    """The maps that read it."""
 
 
 def graded(
@@ -97,26 +100,41 @@ def graded(
         unit = _inherited_unit(layer, evidence)
     else:
         peak = layer.by_channel(evidence.drive).abs().amax((0, 2)) * headroom
-        step = _steps(layer, evidence, one_unit)
-        peak = peak.max() if one_unit else peak
+        maps = _from_spikes(layer, evidence)
+        if one_unit:
+            step, peak = torch.tensor(best_step(_widest(maps).weights.numpy())), peak.max()
+        else:
+            step = _steps(layer, evidence, maps, peak)
         ratios = (peak / step)[step > 0]
         typical = float(ratios.median()) if len(ratios) else 0
         shift = math.ceil(math.log2(max(typical / largest, 1)))
         # The floor holds a channel that is nearly all bias within its field.
         unit = torch.maximum(step * 2**shift, peak / (8 * largest))
-        unit = layer.spread(_positive(unit).expand(layer.shape[0]))
+        unit = _positive(unit).expand(layer.shape[0])
+        unit = layer.spread(unit if one_unit else equalising.snapped(layer, maps, unit))
     connections, bias = _connect(layer, evidence, unit, split)
     neuron = Graded(relu=layer.relu, bias=_field(layer, bias.round()))
     return Built(Population(layer.name, layer.shape, neuron), connections, unit, (*sorted(split),))
 
 
-def _steps(layer: Layer, evidence: Evidence, one_unit: bool) -> Tensor:
-    """What one unit of weight is worth in each channel, by the widest map that reaches it."""
-    step = torch.zeros(() if one_unit else layer.shape[0])
-    for real in sorted(_from_spikes(layer, evidence), key=_width, reverse=True):
-        if not step.all():
-            own = best_step(real.rows(layer.shape[0]).numpy(), per_row=not one_unit)
-            step = torch.where(step > 0, step, torch.tensor(own))
+def _steps(layer: Layer, evidence: Evidence, maps: list[Map], peak: Tensor) -> Tensor:
+    """What one unit of the widest map's weights is worth in each channel."""
+    maps = sorted(maps, key=_width, reverse=True)
+    steps = [torch.tensor(best_step(m.rows(len(peak)).numpy(), per_row=True)) for m in maps]
+    step = steps[0]
+    if evidence.seen:
+        powers = (evidence.seen[m.source] / evidence.sources[m.source].unit for m in maps)
+        noises = [
+            equalising.noise(layer, m, spikes.square_().mean(0))
+            for m, spikes in zip(maps, powers, strict=True)
+        ]
+        for other, noise in zip(steps[1:], noises[1:], strict=True):
+            step = equalising.shared(step, noises[0], other, noise, peak)
+    for other in steps[1:]:
+        step = torch.where(step > 0, step, other)
+    if evidence.seen and evidence.readers:
+        size = layer.by_channel(layer.activate(evidence.drive)).square().mean((0, 2)).sqrt()
+        step = equalising.lifted(step, torch.stack(noises).amax(0), size, evidence.readers)
     return step
 
 
@@ -260,13 +278,17 @@ def _connect(
     for index, real in enumerate(_from_spikes(layer, evidence)):
         real = real.scaled(after=1 / unit)
         source_unit = evidence.sources[real.source].unit
+        parts, rest, least_exp = [], real, None
         if index in split:
-            parts = _in_two(real, evidence.seen[real.source] / source_unit)
-        else:
-            parts = [quantise(real.weights.numpy())]
-            if not layer.selects and real.source in evidence.seen:
-                swings = evidence.seen[real.source] - evidence.heard[real.source]
-                parts = [rerounded(layer, real, parts[0], swings.div_(source_unit))]
+            parts = [quantise(real.weights.numpy(), least_exp=limits.WEIGHT_EXP.low)]
+            rest = replace(real, weights=real.weights - values(parts[0]))
+            # The residue has a 32-bit sum of its own, in its far finer steps.
+            largest = float(rest(evidence.seen[real.source] / source_unit).abs().max())
+            least_exp = math.ceil(math.log2(max(largest, 1) / MAX_SUM))
+        parts.append(quantise(rest.weights.numpy(), least_exp=least_exp))
+        if not layer.selects and real.source in evidence.seen:
+            swings = evidence.seen[real.source] - evidence.heard[real.source]
+            parts[-1] = rerounded(layer, rest, parts[-1], swings.div_(source_unit))
         mains.append(real.connection(layer.name, parts[0]))
         residues += [real.connection(layer.name, part) for part in parts[1:]]
         if not layer.selects:
@@ -276,15 +298,6 @@ def _connect(
             floored = sum(max(0, 1 - 2.0**part.weight_exp) / 2 for part in parts)
             bias = bias + layer.spread(layer.by_channel(lost(spikes[None])).mean((0, 2))) + floored
     return (*mains, *residues), bias
-
-
-def _in_two(real: Map, spikes: Tensor) -> list[Quantised]:
-    """Round unclipped, then round what is left as finely as its own 32-bit sum allows."""
-    coarse = quantise(real.weights.numpy(), least_exp=limits.WEIGHT_EXP.low)
-    residue = replace(real, weights=real.weights - values(coarse))
-    largest = max(float(residue(spikes).abs().max()), 1)
-    least_exp = math.ceil(math.log2(largest / MAX_SUM))
-    return [coarse, quantise(residue.weights.numpy(), least_exp=least_exp)]
 
 
 def _from_spikes(layer: Layer, evidence: Evidence) -> list[Map]:

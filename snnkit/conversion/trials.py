@@ -26,12 +26,14 @@ from snnkit.model import Model
 
 _HEADROOMS = (2, 8, 32, 128)
 """Multiples of the strongest drive seen in fitting that a neuron can take, tried in turn."""
-_MARGINS = (0.9, 0.7, 0.5, 0)
+_MARGINS = (0.8, 0.6, 0)
 """For each round of splitting, the part of the tolerable error that it aims at."""
+_LEAST_GAIN = 0.99
+"""Splitting ends with a round that leaves more than this share of the error."""
 _FINEST = 1e-4
 """The relative output error that is left when every layer is split."""
 _PROBES = 64
-_PROBE_VALUES = 1 << 22
+_PROBE_VALUES = 1 << 20
 """The most samples, and activations of one layer, on which the layers' errors are ranked."""
 
 
@@ -84,7 +86,7 @@ class Bench:
         if trial.outputs is None or passes(trial):
             return trial
         widest = max(len(layer.bias) for layer in self.layers)
-        count = min(len(self.data.held_out), _PROBES, max(_PROBE_VALUES // widest, 2))
+        count = min(len(self.data.held_out), _PROBES, max(_PROBE_VALUES // widest, 4))
         # Rounding is fitted to the fitted samples, so they would understate its errors.
         probes = self.data.held_out.read(np.arange(count))
         for margin in _MARGINS:
@@ -103,8 +105,9 @@ class Bench:
             finer = self.attempt(trial.coding, fitted.headroom, [*fitted.split, *more], fitted.peak)
             if passes(finer):
                 return finer
-            if finer.comparison.output_error < _MARGINS[0] * trial.comparison.output_error:
-                trial = finer
+            if finer.comparison.output_error > _LEAST_GAIN * trial.comparison.output_error:
+                break
+            trial = finer
         return trial
 
     def _tolerable(self, trial: Trial, passes: Callable[[Trial], bool]) -> float:

@@ -34,13 +34,16 @@ def quantise(weights: ArrayLike, *, least_exp: int | None = None) -> Quantised:
     """Find the legal weights and exponent nearest to `weights`, which are in the target's units.
 
     A caller that is free to choose those units divides by `best_step` first. With
-    `least_exp`, nothing is clipped, and the exponent is no lower than that.
+    `least_exp`, no weight is clipped by more than a step, and the exponent is no lower than that.
     """
     real = _finite(weights)
     grid = _Grid.of(real)
     peak = float(np.abs(real).max(initial=0))
     unclipped = math.ceil(math.log2(peak / grid.high)) if peak else 0
-    tried = unclipped - np.arange(4) if least_exp is None else [max(unclipped, least_exp)]
+    tried = unclipped - np.arange(4)
+    if least_exp is not None:
+        snug = math.ceil(math.log2(peak / (grid.high + grid.spacing))) if peak else 0
+        tried = np.array([max(snug, least_exp)])
     exponents = np.clip(tried, limits.WEIGHT_EXP.low, limits.WEIGHT_EXP.high)
     best = int(min(exponents, key=lambda exp: grid.error(real.ravel(), 2.0 ** int(exp))))
     rounded = grid.round(real / 2.0**best)
