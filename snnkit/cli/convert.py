@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,20 @@ import click
 from snnkit.cli import options, output
 from snnkit.errors import OutputError
 from snnkit.files import check_writable
+from snnkit.report.text import printable
+
+_COLUMNS = {
+    "steps": "steps",
+    "accuracy": "accuracy",
+    "iou": "IoU",
+    "rmse": "RMSE",
+    "agreement": "agreement",
+    "output_error": "output error",
+    "loss_bound": "loss bound",
+    "operations": "operations",
+}
+_PLAIN = ("steps", "rmse", "operations")
+"""The columns that are no percentages."""
 
 
 @click.command()
@@ -64,7 +78,8 @@ from snnkit.files import check_writable
     default=0.5,
     show_default=True,
     metavar="POINTS",
-    help="The accuracy that may be lost. Without labels, twice this percentage may disagree.",
+    help="The accuracy that may be lost. Without labels, twice this percentage may disagree, "
+    "and a regressor's outputs may be off by as much.",
 )
 @click.option(
     "--steps",
@@ -128,25 +143,29 @@ def convert(dnn: Path, calibration: Path, as_json: bool, **settings: Any) -> Non
 
 def print_comparison(facts: Mapping[str, Any]) -> None:
     """Print the DNN beside each coding that was tried."""
-
-    def share(value: float | None) -> str | None:
-        return None if value is None else output.percent(value)
-
-    rows: list[list[object]] = []
-    if "dnn_accuracy" in facts:
-        rows.append(["DNN", None, share(facts["dnn_accuracy"]), None, None, None, ""])
+    columns = [key for key in _COLUMNS if key in facts]
+    if facts["task"] == "classification":
+        columns.remove("output_error")
+    dnn = {key: facts.get(f"dnn_{key}") for key in columns}
+    rows = [["DNN", *_cells(dnn, columns), ""]] if any(v is not None for v in dnn.values()) else []
     for tried in facts["candidates"]:
         chosen = all(tried[key] == facts[key] for key in ("coding", "steps"))
         shown = facts if chosen else tried
         verdict = "within tolerance" if shown["within_tolerance"] else "may lose too much"
-        shares = (share(shown.get(key)) for key in ("accuracy", "agreement", "loss_bound"))
-        figures = shown["steps"], *shares, shown["operations"]
-        rows.append([f"SNN, {shown['coding']}", *figures, verdict + ", chosen" * chosen])
-    header: list[Any] = ["", "steps", "accuracy", "agreement", "loss bound", "operations", ""]
-    if "accuracy" not in facts:
-        for row in (header, *rows):
-            del row[2]
-    output.print_table(rows, header)
+        rows.append(
+            [f"SNN, {shown['coding']}", *_cells(shown, columns), verdict + ", chosen" * chosen]
+        )
+    output.print_table(rows, ["", *(_COLUMNS[key] for key in columns), ""])
+    if split := facts.get("split_layers"):
+        cost = ""
+        if "cores" in facts:
+            cost = f", which takes {facts['extra_cores']:,} of the {facts['cores']:,} cores"
+        click.echo(f"Split over two connections{cost}: {printable(', '.join(split))}.")
+    if graded := facts.get("graded_operations"):
+        click.echo(
+            f"On the calibration frames as a stream, sigma-delta takes {facts['operations']:,.0f} "
+            f"operations a frame, and graded coding {graded:,.0f}."
+        )
     if tuning := facts.get("finetuning"):
         kept = f"kept epoch {tuning['best_epoch']}" if tuning["best_epoch"] else "none helped"
         click.echo(f"Fine-tuned the chosen network for {tuning['epochs']} epochs, and {kept}.")
@@ -154,3 +173,10 @@ def print_comparison(facts: Mapping[str, Any]) -> None:
         f"Measured on {facts['held_out_samples']:,} held-out samples. "
         f"The tolerance is a loss bound of {facts['tolerance']:g}%."
     )
+
+
+def _cells(figures: Mapping[str, Any], columns: Sequence[str]) -> list[object]:
+    return [
+        value if (value := figures.get(key)) is None or key in _PLAIN else output.percent(value)
+        for key in columns
+    ]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snnkit.conversion.coding import Coding
 from snnkit.conversion.layerwise import LayerFinding, examine
 from snnkit.conversion.trials import Bench, Trial
 from snnkit.datasets import Dataset
@@ -18,11 +19,14 @@ from snnkit.errors import SnnkitWarning
 
 DIVERGED = 0.1
 """The relative error at which a layer has lost the DNN's."""
-_NEAR_EXACT = 0.01
+_NEAR_EXACT = 4
+"""The output error, in tolerances, at which enough samples would show a network to pass."""
 _EXAMINED_SPIKES = 1 << 26
 _EXAMINED_SAMPLES = (4, 256)
 _PLENTY = 2000
 """Held-out samples from which more would hardly tighten the bound."""
+_RANGING = 256
+"""Fewer fitted samples miss the top of a neuron's range, which no number of steps mends."""
 _LONG = 256
 """The steps from which more cost as much precision as they gain."""
 _GUESSING = 0.15
@@ -82,16 +86,17 @@ class Diagnosis:
         """What does most to keep the network from the tolerance."""
         data, result = self.bench.data, self.best.comparison
         flips = 1 - (result.agreement or 0)
-        unproven = self.bench.task.name != "regression" and len(data.held_out) < _PLENTY
+        unproven = not self._holds_values and len(data.held_out) < _PLENTY
         few_flips = flips <= max(2 * self.tolerance / 100, 1 / len(data.held_out))
-        if unproven and few_flips and result.output_error <= _NEAR_EXACT and not data.outlier:
+        near_exact = result.output_error <= _NEAR_EXACT * self.tolerance / 100
+        if unproven and few_flips and near_exact and not data.outlier:
             what = "the outputs are near exact, but too few samples are held out to prove it"
             return Cause("samples", None, what, "give more samples, of every class")
         source = self.diverging
         if source.inherited > sum(source.own.values()):
             earlier = self.layers[: self.layers.index(source)]
             source = max(earlier, key=lambda layer: sum(layer.own.values()))
-        kind = max(source.own, key=source.own.__getitem__)
+        kind = source.main_cause
         if data.outlier and kind != "reset":
             what = "one sample stretches the range"
             return Cause("outlier", source.name, what, f"leave out the outlier ({data.outlier})")
@@ -99,7 +104,9 @@ class Diagnosis:
         cramped = self.best.fit.headroom > 2 and kind in ("resolution", "weights", "input")
         if source.overflows or (cramped and self.best.coding.input == "graded"):
             kind = "overflow"
-        return Cause(kind, source.name, *_explained(kind, source, self.best))
+        return Cause(
+            kind, source.name, *_explained(kind, source, self.best.coding, len(data.fitted))
+        )
 
     def explanation(self) -> str:
         """Where the network leaves the DNN and why, and what to try, in one line."""
@@ -107,20 +114,28 @@ class Diagnosis:
         if cause.layer is None:
             return f"{cause.what}; {cause.advice}"
         first = self.diverging
-        where = "where" if cause.layer == first.name else f"as in {cause.layer!r} before it"
+        where = "where" if cause.layer == first.name else f"from an error in {cause.layer!r}, where"
         return (
             f"it first diverges at layer {first.name!r} ({first.error:.1%} error), "
             f"{where} {cause.what}; {cause.advice}"
         )
 
+    @cached_property
+    def _holds_values(self) -> bool:
+        """Whether the outputs' own values are judged, and not only the decisions."""
+        return self.bench.task.holds_values(self.bench.data.answers(self.bench.dnn, self.examined))
+
     @property
     def goal(self) -> str:
         result = self.best.comparison
-        if self.bench.task.name == "regression":
-            return f"a loss bound of {self.tolerance:g}%"
-        if result.accuracy is not None:
-            return f"a loss of at most {self.tolerance:g} points"
-        return f"{100 - 2 * self.tolerance:g}% agreement"
+        goals = []
+        if result.accuracy is not None or result.iou is not None:
+            goals.append(f"a loss of at most {self.tolerance:g} points")
+        elif result.agreement is not None:
+            goals.append(f"{100 - 2 * self.tolerance:g}% agreement")
+        if self._holds_values:
+            goals.append(f"an error of at most {2 * self.tolerance:g}% in each output")
+        return " and ".join(goals)
 
     @property
     def outcome(self) -> str:
@@ -130,7 +145,9 @@ class Diagnosis:
         samples = f"on {len(self.bench.data.held_out):,} held-out samples"
         if result.accuracy is not None:
             seen = f"scores {result.accuracy:.2%} to the DNN's {result.dnn_accuracy:.2%}"
-        elif self.bench.task.name != "regression":
+        elif result.iou is not None:
+            seen = f"has an IoU of {result.iou:.2%} to the DNN's {result.dnn_iou:.2%}"
+        elif result.agreement is not None:
             seen = f"agrees with the DNN at {result.agreement:.2%}"
         else:
             return f"has {error} {samples}"
@@ -140,7 +157,7 @@ class Diagnosis:
     def guessing(self) -> str | None:
         """Say so if the DNN itself is at chance on the labels, as a copy of it will be too."""
         data, score = self.bench.data, self.best.comparison.dnn_accuracy
-        if score is None or self.bench.task.name != "classification" or len(data.held_out) < 16:
+        if score is None or len(data.held_out) < 16:
             return None
         labels = np.asarray(data.held_out.labels)
         commonest = np.bincount(labels).max() / len(labels)
@@ -186,21 +203,21 @@ def failure(bench: Bench, best: Trial, tolerance: float) -> str:
     )
 
 
-def _explained(kind: str, layer: LayerFinding, trial: Trial) -> tuple[str, str]:
+def _explained(kind: str, layer: LayerFinding, coding: Coding, fitted: int) -> tuple[str, str]:
     """What a cause is, and the options that lessen it."""
-    coding = trial.coding
     graded = "use --coding graded"
     longer = graded if coding.steps >= _LONG else f"give more --steps, or {graded}"
     match kind:
         case "clipping":
             what = f"{layer.clipped:,} of {layer.neurons:,} neurons clip at one spike a step"
-            return what, "raise --dthir or leave it out" if coding.dthir else longer
+            if coding.dthir:
+                return what, "raise --dthir or leave it out"
+            return what, f"give more samples, or {graded}" if fitted < _RANGING else longer
         case "steps":
-            what = f"a count of at most {coding.steps} is too coarse"
             if coding.dthir and coding.dthir > 2:
                 most = math.ceil(coding.steps / coding.dthir)
-                return f"a count of about {most} at most is too coarse", f"lower --dthir, {longer}"
-            return what, longer
+                return f"a count of at most about {most} is too coarse", f"lower --dthir, {longer}"
+            return f"a count of at most {coding.steps} is too coarse", longer
         case "reset":
             return "the hard reset discards charge", "use --reset soft, or add --finetune"
         case "input" if coding.input != "graded":

@@ -55,6 +55,10 @@ class LayerFinding:
     overflows: int
     points: NDArray[np.float32]
 
+    @property
+    def main_cause(self) -> str:
+        return max(self.own, key=self.own.__getitem__)
+
 
 def examine(fit: Fit, coding: Coding, data: Dataset) -> list[LayerFinding]:
     """Run the samples once through both networks. The first finding is the input's.

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
-from snnkit.conversion.coding import Coding
+from snnkit.conversion.coding import SIGMA_DELTA, Coding
 from snnkit.conversion.diagnosis import DIVERGED, Diagnosis
 from snnkit.conversion.durations import Sweep, sweep
 from snnkit.conversion.layerwise import LayerFinding, full_scale_overflows
@@ -24,6 +24,7 @@ _BLUE, _ORANGE, _GREY = "#2666d9", "#e6590d", "#8a94a0"
 _MAX_PLOTS = 60
 _MAX_NAMED = 16
 """The most layers whose names fit along an axis."""
+_SCORES = {"accuracy": "accuracy", "iou": "IoU", "agreement": "agreement", "output_error": "error"}
 
 
 def diagnosis_page(name: str, found: Diagnosis, progress: Callable[..., None] | None) -> Page:
@@ -69,15 +70,14 @@ def _errors(layers: list[LayerFinding], marked: LayerFinding | None) -> Picture:
 
 def _durations(found: Diagnosis, swept: Sweep) -> Picture:
     best = found.best
-    key = "accuracy" if best.comparison.accuracy is not None else "agreement"
-    key = "output_error" if found.bench.task.name == "regression" else key
-    figure, axes = pictures._axes("steps", key.replace("_", " "))
+    key = next(key for key in _SCORES if getattr(best.comparison, key) is not None)
+    figure, axes = pictures._axes("steps", _SCORES[key])
     for (coding, curve), colour in zip(swept.curves.items(), (_BLUE, _GREY), strict=False):
         values = [getattr(point, key) for point in curve.values()]
         axes.plot(list(curve), values, ".-", color=colour, label=_family(coding))
-    if key == "accuracy":
+    if key in ("accuracy", "iou"):
         points = (point for curve in swept.curves.values() for point in curve.values())
-        dnn = next(points, best.comparison).dnn_accuracy
+        dnn = getattr(next(points, best.comparison), f"dnn_{key}")
         axes.axhline(dnn, color="black", linestyle=":", linewidth=1, label="DNN")
     label = f"this network ({best.coding.kind})"
     mine = getattr(best.comparison, key)
@@ -114,13 +114,21 @@ def _correlations(found: Diagnosis, marked: LayerFinding | None) -> Section:
         text = f" {len(shown)} of the {len(layers)} layers are drawn."
     return Section(
         "Correlation",
-        [_correlation(int(i), layers[i], layers[i] is marked) for i in sorted(shown)],
-        "Each dot is a neuron on one sample. An exact layer lies on the diagonal. A staircase means "
-        f"too few steps, a flat top clipping, and a sag below the diagonal a hard reset.{text}",
+        [
+            _correlation(_title(layers, int(i)), layers[i], layers[i] is marked)
+            for i in sorted(shown)
+        ],
+        "Each dot is a neuron on one sample. An exact layer lies on the diagonal. A staircase "
+        f"means too few steps, a flat top clipping, and a sag a hard reset.{text}",
     )
 
 
-def _correlation(number: int, layer: LayerFinding, is_marked: bool) -> Picture:
+def _title(layers: list[LayerFinding], index: int) -> str:
+    name = printable(layers[index].name)
+    return name if len(layers) <= _MAX_NAMED else f"#{index} {name}"
+
+
+def _correlation(title: str, layer: LayerFinding, is_marked: bool) -> Picture:
     figure = Figure((2.5, 2.5))
     axes: Any = figure.add_axes((0.23, 0.19, 0.73, 0.73))
     low, high = float(layer.points.min()), float(layer.points.max())
@@ -136,9 +144,7 @@ def _correlation(number: int, layer: LayerFinding, is_marked: bool) -> Picture:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(4))
     axes.spines[["top", "right"]].set_visible(False)
-    caption = (
-        f"#{number} {printable(layer.name)}: error {layer.error:.1%}, r = {layer.correlation:.3f}"
-    )
+    caption = f"{title}: error {layer.error:.1%}, r = {layer.correlation:.3f}"
     return _small(pictures.rendered(figure, caption, 250))
 
 
@@ -149,15 +155,23 @@ def _small(picture: Picture) -> Picture:
     return replace(picture, data=file.getvalue())
 
 
+def _origin(layer: LayerFinding, coding: Coding) -> str:
+    if layer.inherited > sum(layer.own.values()):
+        return "earlier layers"
+    if layer.main_cause == "weights" and coding.kind == SIGMA_DELTA:
+        return "weights, dead bands"
+    return layer.main_cause if layer.error else ""
+
+
 def _neurons(found: Diagnosis) -> Section:
     extreme = full_scale_overflows(found.best.fit, found.bench.data)
-    header = ["layer", "neurons", "error", "adds most by", "clipped", "dead", "unused"]
+    header = ["layer", "neurons", "error", "mostly from", "clipped", "dead", "unused"]
     rows = [
         [
-            f"#{number} {layer.name}",
+            _title(found.layers, number),
             layer.neurons,
             f"{layer.error:.2%}",
-            max(layer.own, key=layer.own.__getitem__) if any(layer.own.values()) else "",
+            _origin(layer, found.best.coding),
             *(layer.clipped, layer.dead, layer.unused, layer.overflows, extreme[layer.name]),
         ]
         for number, layer in enumerate(found.layers)
@@ -166,7 +180,7 @@ def _neurons(found: Diagnosis) -> Section:
         "Neurons",
         [Table(rows, [*header, "overflows", "at full scale"])],
         f"On {len(found.examined):,} held-out samples. A clipped neuron is asked for more than one "
-        "spike a step. A dead one never fires though the DNN's does, and an unused one is silent in "
-        "the DNN. Overflows count once a neuron and step, on those samples and on one with every "
-        "input at its highest.",
+        "spike a step. A dead one never fires though the DNN's does, and an unused one is silent "
+        "in the DNN. Overflows count once a neuron and step, on those samples and on one with "
+        "every input at its highest.",
     )

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import snnkit
 from snnkit.cli import main
+from snnkit.cli.convert import print_comparison
 
 GRAPH = """<ir_version: 8, opset_import: ["" : 13]>
 pick (float[N, 3] x) => (float[N, 3] y) <float[3, 3] w = {1, 0, 0, 0, 1, 0, 0, 0, 1}> {
@@ -82,3 +83,49 @@ def test_an_output_that_must_not_be_written_is_refused(convert, output):
     result = convert("plain", output=output)
     assert result.exit_code == 1
     assert f"cannot write {output}" in result.stderr
+
+
+@pytest.fixture
+def quick_curves(monkeypatch):
+    monkeypatch.setattr("snnkit.conversion.durations._OPERATIONS", 1e5)
+
+
+def test_a_failed_conversion_still_writes_its_report(convert, tmp_path, quick_curves):
+    result = convert("labelled", "--steps", "2", "--reset", "hard", "--report", "why.html")
+    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
+    assert not (tmp_path / "net.h5").exists()
+    page = (tmp_path / "why.html").read_text()
+    assert "first diverges at layer" in page
+    assert page.count("<img") == 2 + 3  # errors and steps; the input and two layers
+
+
+def test_a_regressor_is_shown_by_its_error(convert, tmp_path, quick_curves):
+    x = np.load("plain.npz")["x"]
+    np.savez("targets.npz", x=x, y=x + 0.25)
+    result = convert("targets", "--task", "regression", "--report", "ok.html")
+    header, dnn, *_ = result.stdout.splitlines()
+    assert header.split()[:4] == ["steps", "RMSE", "output", "error"]
+    assert dnn.split() == ["DNN", "0.25"]
+    assert "Within the tolerance" in (tmp_path / "ok.html").read_text()
+
+
+@pytest.mark.parametrize("report", ["net.h5", "dnn.onnx", "plain.npz", "nowhere/why.html"])
+def test_a_report_overwrites_no_other_file(convert, report):
+    assert "cannot write" in convert("plain", "--report", report).stderr
+
+
+@pytest.mark.parametrize("options", [["-o", "w.pt"], ["--report", "w.pt"]])
+def test_the_weights_are_not_overwritten(convert, options):
+    assert "cannot write w.pt" in convert("plain", "--weights", "w.pt", *options).stderr
+
+
+def test_split_layers_are_named_with_their_cost(convert, capsys):
+    facts = json.loads(convert("plain", "--json").stdout)
+    print_comparison(facts | {"split_layers": ["a", "b"], "cores": 12, "extra_cores": 3})
+    assert "takes 3 of the 12 cores: a, b." in capsys.readouterr().out
+
+
+def test_sigma_delta_is_set_beside_graded_coding(convert, quick_curves):
+    printed = convert("plain", "--coding", "sigma-delta", "--report", "ok.html").stdout
+    graded = snnkit.load("net.h5").provenance["graded_operations"]
+    assert f"operations a frame, and graded coding {graded:,.0f}." in printed
