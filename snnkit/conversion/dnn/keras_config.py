@@ -170,7 +170,7 @@ def _operands(node: Any) -> Iterator[Any]:
             yield from _operands(_plain(node))
         case {"class_name": _}:
             yield _plain(node)
-        case [int() | float(), *_]:
+        case [_, *_] if all(isinstance(item, int | float) for item in node):
             yield node
         case dict():
             yield from _operands([node[key] for key in sorted(node)])

@@ -46,11 +46,11 @@ Signal: TypeAlias = Value | Squashed
 
 @dataclass
 class Translator:
-    """Adds layers to a builder. `channels_last` is the layout of the latest that had one."""
+    """Adds layers to a builder. `channels_last` says if the latest made an image in that layout."""
 
     builder: Builder
     theano: bool
-    channels_last: bool = True
+    channels_last: bool = False
 
     def apply(self, layer: Layer, operands: Sequence[Any]) -> Signal:
         if layer.kind in _TRAINING_ONLY or (
@@ -61,6 +61,7 @@ class Translator:
         for x in operands:
             if isinstance(x, Squashed):
                 return self._reshape_squashed(layer, x)
+        self.channels_last &= layer.kind not in ("Flatten", "Reshape", "Permute")
         y = _LAYERS[layer.kind](self, layer, *operands)
         return _activate(self, layer.config.get("activation"), y) if isinstance(y, Value) else y
 
@@ -87,7 +88,7 @@ class Translator:
     def _reshape_squashed(self, layer: Layer, x: Squashed) -> Squashed:
         refusal = f"it follows a {x.function}, which is supported only as the last activation"
         require(layer.kind in ("Flatten", "Reshape"), refusal)
-        y = _LAYERS[layer.kind](self, layer, x.logits)
+        y = self.apply(layer, [x.logits])
         assert isinstance(y, Value)
         if x.function == "sigmoid":
             return replace(x, logits=y)
@@ -129,20 +130,9 @@ def _relu(to: Translator, layer: Layer, x: Value) -> Value:
     slope, top = layer.config.get("negative_slope", 0), layer.config.get("max_value")
     require(not layer.config.get("threshold"), "a threshold other than 0 makes its output jump")
     if not slope:
-        return to.builder.relu(x) if top is None else to.builder.clip(x, 0, top)
+        return to.builder.clip(x, 0, top)
     y = to.builder.leaky_relu(x, slope)
-    return y if top is None else to.builder.subtract(y, to.builder.relu(to.builder.add(x, -top)))
-
-
-def _prelu(to: Translator, layer: Layer, x: Value) -> Value:
-    builder, slopes = to.builder, layer.weights["alpha"]
-    axes = [axis for axis, size in enumerate(slopes.shape, 1) if size > 1]
-    if not axes:
-        return builder.leaky_relu(x, slopes.item())
-    if len(axes) == 1:
-        return to.along(axes[0], x, lambda x: builder.leaky_relu(x, slopes.ravel()))
-    below = builder.relu(builder.multiply(x, -1))
-    return builder.add(builder.relu(x), builder.multiply(below, -slopes))
+    return y if top is None else to.builder.clip(y, None, top)
 
 
 def _softmax(to: Translator, layer: Layer, x: Value) -> Squashed:
@@ -155,7 +145,7 @@ def _dense(to: Translator, layer: Layer, x: Value) -> Value:
     weight, bias = layer.weights["kernel"].T, layer.weights.get("bias")
     if len(x.shape) == 2:
         return to.builder.dense(x, weight, bias)
-    ones: Any = (1,) * (len(x.shape) - 2)
+    ones = (1,) * (len(x.shape) - 2)
     kernel = weight.reshape(weight.shape + ones)
     to.channels_last = True
     return to.along(-1, x, lambda x: to.builder.conv(x, kernel, bias, ones, "valid", ones, 1))
@@ -211,7 +201,7 @@ def _conv(to: Translator, layer: Layer, x: Value) -> Value:
     if "pointwise" not in layer.weights:
         return to.builder.conv(x, kernel, bias, stride, padding, dilation, groups)
     x = to.builder.conv(x, kernel, None, stride, padding, dilation, groups)
-    ones: Any = (1,) * len(window)
+    ones = (1,) * len(window)
     return to.builder.conv(x, _kernel(layer, "pointwise"), bias, ones, "valid", ones, 1)
 
 
@@ -324,6 +314,6 @@ _LAYERS: dict[str, Callable[..., Signal]] = {
     "Relu": _relu,
     "Relu6": lambda to, layer, x: _activate(to, "relu6", x),
     "Sigmoid": lambda to, layer, x: _activate(to, "sigmoid", x),
-    "PReLU": _prelu,
+    "PReLU": lambda to, layer, x: to.builder.leaky_relu(x, layer.weights["alpha"][None]),
     "Softmax": _softmax,
 }
