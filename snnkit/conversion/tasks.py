@@ -21,6 +21,7 @@ from snnkit.conversion.comparison import (
 )
 from snnkit.conversion.dnn import Affine, Dnn, Node
 from snnkit.conversion.dnn.operators import Shape
+from snnkit.conversion.lowering import lower
 from snnkit.datasets import Dataset, load_data
 from snnkit.datasets.dataset import Masks, is_one_hot, is_whole
 from snnkit.errors import ConversionError, DataError, OptionError
@@ -72,7 +73,7 @@ class Task:
         return replace(dataset, class_names=())
 
     def standardised(self, dnn: Dnn, data: Calibration) -> tuple[Task, Dnn]:
-        """The DNN with each output at mean 0 and spread 1, and the task that undoes this.
+        """The DNN with outputs of like spread and no bias, and the task that undoes this.
 
         The output neurons share one unit, in which a faint quantity would be lost beside a large
         one. Logits stay as they are, so that the largest integer on the chip is the decision.
@@ -84,9 +85,12 @@ class Task:
         outputs = data.answers(dnn, load_data(data.fitted))
         if self.name != "regression" and (dnn.head or not _are_unlike(outputs)):
             return self, dnn
+        # Less its mean, an output could need a larger bias than the chip holds.
+        bias = lower(dnn)[-1].bias.numpy().reshape(self.shape[0], -1).mean(axis=1)
+        spreads, means = _moments(outputs)
         scale, offset = (
             v.astype(np.float32).reshape(-1, *(1,) * (len(self.shape) - 1))
-            for v in _moments(outputs)
+            for v in (np.maximum(spreads, np.abs(means - bias) / _UNLIKE), bias)
         )
         forth = Affine(*np.array([1 / scale, -offset / scale], np.float32))
         last = Node(_RESCALED, forth, (dnn.output.name,), self.shape)

@@ -181,7 +181,7 @@ def test_finetuning_lowers_the_task_s_own_loss(name, kind, request):
     data = calibrate(load_data(samples), graph.input_shape, layers, **options)
     goal, graph = task(graph.output.shape, asked=kind).standardised(graph, data)
     start = fit(lower(graph), data, Coding("rate", 4, "hard"), 2)
-    stages, _ = finetune(start, graph, data, 3, None, goal)
+    stages, _ = finetune(start, graph, data, 10, None, goal)
     wanted, got = data.answers(graph, data.set_aside), start.model.outputs(data.set_aside)
     if kind == "regression":
         loss = np.mean(np.square(got - wanted) / data.answers(graph, data.taught).var(0))
