@@ -1,7 +1,7 @@
 """From a DNN graph to layers: one for each population to come, still with real weights.
 
-Whatever is linear and needs no neuron of its own, such as batch norm, a reshape or a residual
-sum, is folded into the layer that reads it.
+Whatever is linear and needs no neuron of its own, such as batch norm, a concatenation or a
+residual sum, is folded into the layer that reads it.
 """
 
 from __future__ import annotations
@@ -12,15 +12,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
 from snnkit.conversion import dnn as ops
 from snnkit.conversion.dnn import INPUT, Dnn, Node
-from snnkit.conversion.dnn.operators import Shape
+from snnkit.conversion.dnn.operators import Floats, Shape, joined
 from snnkit.conversion.maps import ConvMap, DenseMap, Map, SparseMap
 from snnkit.conversion.pooling import average_matrix, window_members
+from snnkit.conversion.views import View, identity
+
+_NARROW = 16
+"""A clip within this far of zero is one that activations are meant to fill, as ReLU6 is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,16 +85,7 @@ def still_read(activations: Mapping[str, Tensor], layers: Sequence[Layer]) -> di
     return {name: values for name, values in activations.items() if name in read}
 
 
-@dataclass(frozen=True, eq=False)
-class _View:
-    """`scale * x + shift` of a layer that exists, with one number for each neuron."""
-
-    source: str
-    scale: Tensor
-    shift: Tensor
-
-
-_Value = _View | Layer
+_Value = View | Layer
 """A node's activation: a view, or a linear layer that is not yet sure to be needed."""
 
 
@@ -102,87 +96,125 @@ class _Lowering:
         self.shapes = {INPUT: dnn.input_shape}
 
     def run(self) -> tuple[Layer, ...]:
-        values: dict[str, _Value] = {INPUT: self._whole(INPUT)}
+        values: dict[str, _Value] = {INPUT: View.of(INPUT, math.prod(self.dnn.input_shape))}
         for node in self.dnn.nodes:
             value = self._lower(node, *(values[name] for name in node.inputs))
-            if isinstance(value, Layer) and len(self.dnn.consumers(node.name)) > 1:
-                value = self._emit(value)
-            values[node.name] = value
+            values[node.name] = (
+                self._view(value) if len(self.dnn.consumers(node.name)) > 1 else value
+            )
+            for name in set(node.inputs):
+                if self.dnn.consumers(name)[-1] is node:
+                    del values[name]
         output = self.dnn.output
         self._emit(self._pending(values[output.name], output, output.shape))
         return tuple(self.layers.values())
 
     def _lower(self, node: Node, x: _Value, *others: _Value) -> _Value:
+        shapes = [self.dnn.shapes[name] for name in node.inputs]
         match node.op:
             case ops.Reshape():
                 return x
+            case ops.Gather(order):
+                return self._view(x).through(identity(math.prod(shapes[0]))[order.ravel()])
+            case ops.Concat(axis):
+                return View.joined([*map(self._view, (x, *others))], joined(shapes, axis))
             case ops.Relu():
                 return self._relu(node, x)
-            case ops.Affine():
-                return self._affine(node, node.op, x)
+            case ops.Clip(low, high):
+                return self._clip(node, x, low, high)
+            case ops.LeakyRelu(slope):
+                return self._leaky_relu(node, self._view(x), _each(slope, node))
+            case ops.Affine(scale, shift):
+                return self._affine(x, _each(scale, node), _each(shift, node))
             case ops.Add():
                 return self._add(node, x, *others)
             case ops.Dense():
-                dense = DenseMap((view := self._view(x)).source, torch.tensor(node.op.weight))
-                return _weighted(node, dense, node.op.bias, view)
+                return _dense(node, node.op, self._view(x))
             case ops.Conv():
-                view = self._image(node, x)
-                conv = _conv_map(node.op, view.source, self.shapes[view.source])
-                return _weighted(node, conv, node.op.bias, view)
+                return self._conv(node, node.op, self._view(x), shapes[0])
             case ops.MaxPool():
-                return self._max_pool(node, node.op, x)
+                return self._max_pool(node, node.op, x, shapes[0])
             case ops.AvgPool() | ops.AdaptiveAvgPool():
-                return self._average_pool(node, node.op, x)
+                mean = self._view(x).through(average_matrix(node.op, shapes[0], node.shape))
+                return self._rectified_copy(node.name, node.shape, mean) or self._pending(
+                    mean, node
+                )
 
-    def _relu(self, node: Node, x: _Value) -> _View:
-        if isinstance(x, _View) and self._rectified(x.source):
-            unchanged = (x.scale >= 0).all() and not x.shift.any()
-            if unchanged:
-                return x
+    def _relu(self, node: Node, x: _Value) -> View:
+        if isinstance(x, View) and self._never_negative(x):
+            return x
         return self._emit(replace(self._pending(x, node), relu=True))
 
-    def _affine(self, node: Node, op: ops.Affine, x: _Value) -> _Value:
-        scale, shift = (torch.tensor(v).expand(node.shape).flatten() for v in (op.scale, op.shift))
+    def _clip(self, node: Node, x: _Value, low: float, high: float) -> _Value:
+        """Build a clip of ReLUs such that the weights before it, and those after, exist once."""
+
+        def beyond(x: _Value, bound: float, sign: int) -> View:
+            ones = torch.ones(math.prod(node.shape))
+            return self._relu(node, self._affine(x, sign * ones, -sign * bound * ones))
+
+        if max(-low, high) <= _NARROW:
+            return beyond(beyond(x, high, -1), high - low, -1).affine(shift=low)
+        # Counting down from a far bound would drown the signal, so take off the excess instead.
+        clipped = x = self._relu(node, x) if low == 0 else self._view(x)
+        if high < math.inf:
+            clipped += beyond(x, high, 1).affine(-1)
+        if low not in (0, -math.inf):
+            clipped += beyond(x, low, -1)
+        return self._pending(clipped, node)
+
+    def _leaky_relu(self, node: Node, x: View, slope: Tensor) -> View:
+        """The two terms have the same sign for the usual slopes, so no rounding is amplified."""
+        return self._relu(node, x).affine(1 - slope) + x.affine(slope)
+
+    def _affine(self, x: _Value, scale: Tensor, shift: Tensor) -> _Value:
         if isinstance(x, Layer) and _per_channel(scale, x.shape):
             maps = tuple(m.scaled(after=scale) for m in x.maps)
             return replace(x, maps=maps, bias=x.bias * scale + shift)
-        view = self._view(x)
-        return _View(view.source, view.scale * scale, view.shift * scale + shift)
+        return self._view(x).affine(scale, shift)
 
     def _add(self, node: Node, x: _Value, y: _Value) -> Layer:
-        if isinstance(x, _View):
+        if isinstance(x, View):
             x, y = y, x
+        if isinstance(x, View) and isinstance(y, View):
+            return self._pending(x + y, node)
         first = self._pending(x, node)
         second = self._pending(y, node, first.shape)
         return replace(first, maps=first.maps + second.maps, bias=first.bias + second.bias)
 
-    def _average_pool(self, node: Node, op: ops.AvgPool | ops.AdaptiveAvgPool, x: _Value) -> _Value:
-        view = self._image(node, x)
-        shape = self.shapes[view.source]
-        mean = SparseMap.of(view.source, average_matrix(op, shape, node.shape))
-        layer = Layer(node.name, node.shape, (mean,), torch.zeros(mean.size))
-        shift = mean(view.shift[None])[0]
-        if not self._rectified(view.source):
-            return replace(layer, maps=(mean.scaled(before=view.scale),), bias=shift)
-        scale = layer.spread(view.scale.reshape(shape[0], -1)[:, 0])
-        return _View(self._emit(replace(layer, relu=True)).source, scale, shift)
+    def _conv(self, node: Node, op: ops.Conv, x: View, shape: Shape) -> Layer:
+        """Read each layer behind `x` through weights of its own, or else a copy of them all."""
+        whole = ConvMap.of("", op, shape)
+        maps: list[Map]
+        if op.groups == 1:
+            maps = [whole.mixed(*mix) for mix in x.mixes(shape, self.shapes).items()]
+        else:
+            gains = x.gains(shape, self.shapes).items()
+            maps = [replace(whole, source=source).scaled(before=gain) for source, gain in gains]
+        if maps:
+            return _weighted(node, maps, whole(x.shift[None])[0], op.bias)
+        name = f"{node.name} input"
+        copy = self._rectified_copy(name, shape, x) or self._emit(_linear(name, shape, x))
+        return self._conv(node, op, copy, shape)
 
-    def _max_pool(self, node: Node, op: ops.MaxPool, x: _Value) -> _View:
+    def _max_pool(self, node: Node, op: ops.MaxPool, x: _Value, shape: Shape) -> View:
         if all(isinstance(after.op, ops.Relu) for after in self.dnn.consumers(node.name) or [node]):
             x = self._relu(node, x)  # the two commute, and only what is rectified can spike
-        view = self._image(node, x)
-        shape = self.shapes[view.source]
-        if (view.scale < 0).any() or not _per_channel(view.shift, shape):
-            view = self._emit(self._pending(view, node, shape))
-        layer = self._tournament(node, op, view.source)
-        scale, shift = (v.reshape(shape[0], -1)[:, 0] for v in (view.scale, view.shift))
-        return _View(self._emit(layer).source, layer.spread(scale), layer.spread(shift))
+        view = self._view(x)
+        gains = view.gains(shape, self.shapes)
+        rising = len(gains) == 1 and all((gain >= 0).all() for gain in gains.values())
+        if not rising or not _per_channel(view.shift, shape):
+            copy = _linear(f"{node.name} input", shape, view)
+            view = self._emit(replace(copy, relu=self._never_negative(view)))
+            gains = view.gains(shape, self.shapes)
+        ((source, gain),) = gains.items()
+        layer, shift = self._tournament(node, op, source), view.shift.reshape(shape[0], -1)[:, 0]
+        return self._emit(layer).affine(layer.spread(gain), layer.spread(shift))
 
     def _tournament(self, node: Node, op: ops.MaxPool, source: str) -> Layer:
         """Halve the rivals in each window until one is left, by `max(a, b) = a + relu(b - a)`."""
         members = window_members(op, self.shapes[source], node.shape)
         # Each rival is a sum of neurons: for each layer, its row in that layer's matrix.
-        rivals = {source: _identity(math.prod(self.shapes[source]))[members.ravel()]}
+        rivals = {source: identity(math.prod(self.shapes[source]))[members.ravel()]}
         rows = np.arange(members.size).reshape(members.shape)
 
         def selection(name: str, shape: Shape, sums: dict[str, sparse.csr_array]) -> Layer:
@@ -192,74 +224,67 @@ class _Lowering:
         while pairs := len(rows[0]) // 2:
             a, b, winners = rows[:, : 2 * pairs : 2], rows[:, 1::2], rows[:, ::2]
             gaps = {name: m[b.ravel()] - m[a.ravel()] for name, m in rivals.items()}
-            lead = self._emit(selection(f"{node.name} lead", a.shape, gaps)).source
+            (lead,) = self._emit(selection(f"{node.name} lead", a.shape, gaps)).terms
             rivals = {name: m[winners.ravel()] for name, m in rivals.items()}
             rows = np.arange(winners.size).reshape(winners.shape)
-            rivals[lead] = _identity(rows.size)[:, rows[:, :pairs].ravel()]
+            rivals[lead] = identity(rows.size)[:, rows[:, :pairs].ravel()]
         return replace(selection(node.name, node.shape, rivals), relu=self._rectified(source))
 
-    def _image(self, node: Node, x: _Value) -> _View:
-        """View `x` in a layer of the shape that `node` reads, with one scale for each channel."""
-        shape, view = self.dnn.shapes[node.inputs[0]], self._view(x)
-        if self.shapes[view.source] == shape and _per_channel(view.scale, shape):
-            return view
-        copy = self._pending(self._whole(view.source), node, shape)
-        copy = replace(copy, name=f"{node.name} input", relu=self._rectified(view.source))
-        if _per_channel(view.scale, shape):
-            return replace(view, source=self._emit(copy).source)
-        return self._emit(replace(self._pending(view, node, shape), name=copy.name))
+    def _rectified_copy(self, name: str, shape: Shape, x: View) -> View | None:
+        """`x` as a view of one new layer that can spike, if no channel of it mixes signs."""
+        totals = np.sum([term.sum(1) for term in x.terms.values()], axis=0).reshape(shape[0], -1)
+        sign = torch.from_numpy(np.where(totals.sum(1) < 0, -1, 1).repeat(totals.shape[1]))
+        size = x.affine(1, -x.shift).affine(sign)
+        if not self._never_negative(size):
+            return None
+        return self._emit(replace(_linear(name, shape, size), relu=True)).affine(sign, x.shift)
 
-    def _view(self, x: _Value) -> _View:
-        return x if isinstance(x, _View) else self._emit(x)
+    def _view(self, x: _Value) -> View:
+        return x if isinstance(x, View) else self._emit(x)
 
     def _pending(self, x: _Value, node: Node, shape: Shape | None = None) -> Layer:
         """Give `x` as a linear layer that is still open to folding, of `shape` if one is given."""
         if isinstance(x, Layer) and shape in (None, x.shape):
             return x
-        view = self._view(x)
-        diagonal = SparseMap.of(view.source, sparse.diags_array(view.scale.numpy()))
-        return Layer(node.name, shape or node.shape, (diagonal,), view.shift)
+        return _linear(node.name, shape or node.shape, self._view(x))
 
-    def _emit(self, layer: Layer) -> _View:
+    def _emit(self, layer: Layer) -> View:
         name, copy = layer.name, 1
         while name in self.shapes:
             name = f"{layer.name} {(copy := copy + 1)}"
         self.layers[name], self.shapes[name] = replace(layer, name=name), layer.shape
-        return self._whole(name)
-
-    def _whole(self, name: str) -> _View:
-        size = math.prod(self.shapes[name])
-        return _View(name, torch.ones(size), torch.zeros(size))
+        return View.of(name, len(layer.bias))
 
     def _rectified(self, name: str) -> bool:
         return name != INPUT and self.layers[name].relu
 
+    def _never_negative(self, x: View) -> bool:
+        terms = (self._rectified(name) and (m.data >= 0).all() for name, m in x.terms.items())
+        return all(terms) and bool((x.shift >= 0).all())
 
-def _weighted(node: Node, weights: Map, bias: ops.operators.Floats, view: _View) -> Layer:
+
+def _linear(name: str, shape: Shape, x: View) -> Layer:
+    return Layer(name, shape, x.maps(), x.shift)
+
+
+def _dense(node: Node, op: ops.Dense, x: View) -> Layer:
+    maps = [
+        DenseMap(source, torch.from_numpy(op.weight @ term).contiguous())
+        for source, term in x.terms.items()
+    ]
+    return _weighted(node, maps, torch.from_numpy(op.weight) @ x.shift, op.bias)
+
+
+def _weighted(node: Node, maps: Sequence[Map], shifted: Tensor, bias: Floats) -> Layer:
     # Padding is not shifted, so at an image's edge the folded bias differs from the middle.
-    layer = Layer(
-        node.name, node.shape, (weights.scaled(before=view.scale),), weights(view.shift[None])[0]
-    )
-    return replace(layer, bias=layer.bias + layer.spread(torch.tensor(bias)))
+    layer = Layer(node.name, node.shape, tuple(maps), shifted)
+    return replace(layer, bias=shifted + layer.spread(torch.tensor(bias)))
 
 
-def _conv_map(op: ops.Conv, source: str, shape: Shape) -> ConvMap:
-    weights, dilation = torch.tensor(op.weight), op.dilation
-    (top, bottom), (left, right) = op.padding
-    y, x = max(top, bottom), max(left, right)
-    if top != bottom or left != right:
-        # The chip pads both sides alike. Zero taps in the kernel skip the surplus.
-        comb = torch.zeros(1, 1, *dilation)
-        comb[..., 0, 0] = 1
-        margins = x - left, x - right + 1 - dilation[1], y - top, y - bottom + 1 - dilation[0]
-        weights, dilation = F.pad(torch.kron(weights.contiguous(), comb), margins), (1, 1)
-    return ConvMap(source, weights, shape, op.stride, (y, x), dilation, op.groups)
+def _each(constant: Floats, node: Node) -> Tensor:
+    return torch.tensor(constant).expand(node.shape).flatten()
 
 
 def _per_channel(values: Tensor, shape: Shape) -> bool:
     channels = values.reshape(shape[0], -1)
     return bool((channels == channels[:, :1]).all())
-
-
-def _identity(size: int) -> sparse.csr_array:
-    return sparse.eye_array(size, dtype=np.float32, format="csr")

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
+from snnkit.conversion.dnn import operators as ops
 from snnkit.conversion.dnn.operators import Pair, Shape
 from snnkit.network import Connection, Conv, Dense, Sparse
 from snnkit.network.quantise import Quantised
@@ -69,6 +70,27 @@ class ConvMap(Map):
     padding: Pair
     dilation: Pair
     groups: int
+
+    @classmethod
+    def of(cls, source: str, op: ops.Conv, shape: Shape) -> ConvMap:
+        weights, dilation = torch.tensor(op.weight), op.dilation
+        (top, bottom), (left, right) = op.padding
+        y, x = max(top, bottom), max(left, right)
+        if top != bottom or left != right:
+            # The chip pads both sides alike. Zero taps in the kernel skip the surplus.
+            comb = torch.zeros(1, 1, *dilation)
+            comb[..., 0, 0] = 1
+            margins = x - left, x - right + 1 - dilation[1], y - top, y - bottom + 1 - dilation[0]
+            weights, dilation = F.pad(torch.kron(weights.contiguous(), comb), margins), (1, 1)
+        return cls(source, weights, shape, op.stride, (y, x), dilation, op.groups)
+
+    def mixed(self, source: str, mix: sparse.csr_array) -> ConvMap:
+        """Read `source`, whose channels `mix` takes to those read now. There must be one group."""
+        taps = self.weights.movedim(1, -1)
+        mixed = torch.from_numpy(taps.flatten(0, 2).numpy() @ mix).reshape(*taps.shape[:3], -1)
+        shape = mix.shape[1], *self.source_shape[1:]
+        weights = mixed.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
+        return replace(self, source=source, weights=weights, source_shape=shape)
 
     def __call__(self, x: Tensor) -> Tensor:
         images = x.reshape(len(x), *self.source_shape)

@@ -22,16 +22,17 @@ INPUT_PEAK = 1 << 16
 def fit_images(images: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]:
     """Check that a batch holds finite numbers, and lay it out as `[batch, *shape]`.
 
-    Axes of length 1 may be missing or spare, channels may come last, and one side may be flat
-    if the other has one channel. A flat `shape` takes any sample of its size, in C order.
+    Axes of length 1 may be missing or spare, and one side may be flat if the other has one
+    channel. A flat `shape` takes any sample of its size, in C order. Channels may come last, as
+    (H, W, C) or a signal's (L, C), unless those sizes also read as `shape`, which then holds.
     """
     given = np.asarray(images)
     if given.dtype.kind not in "biuf":
         raise DataError(f"samples must be numbers, got {given.dtype.name}")
     have, want = ([n for n in axes if n != 1] for axes in (given.shape[1:], shape))
     flat = len(want) == 1 or (len(have) == 1 and len(want) == 2)
-    if given.ndim == 4 and have != want and (given.shape[3], *given.shape[1:3]) == shape:
-        given = np.moveaxis(given, 3, 1)
+    if len(shape) == 3 and shape[0] > 1 and have != want and have == [*want[1:], shape[0]]:
+        given = given.reshape(len(given), *shape[1:], shape[0]).transpose(0, 3, 1, 2)
     elif not given.ndim or not (have == want or (flat and math.prod(have) == math.prod(want))):
         raise DataError(
             f"the model takes a batch of samples of shape {shape}, "

@@ -123,9 +123,12 @@ class _Layout:
         if in_order and x.order.shape == self.shapes[x.name]:
             return x.name
         op = ops.Reshape(x.order.shape) if in_order else ops.Gather(x.order)
-        return self._add(Node(name, op, (x.name,), x.order.shape))
+        return self._add(Node(f"{name.partition('#')[0]} layout", op, (x.name,), x.order.shape))
 
     def _add(self, node: Node) -> str:
+        # Where a transposition took a layer's name and is now gone, the layer gets it back.
+        if (plain := node.name.partition("#")[0]) not in self.shapes:
+            node = replace(node, name=plain)
         while node.name in self.shapes:
             node = replace(node, name=f"{node.name}'")
         self.shapes[node.name] = node.shape
