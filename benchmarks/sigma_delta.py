@@ -3,7 +3,7 @@
 A small CNN is trained to say in which quarter of the frame a bright blob lies, over crops of a
 photo (scikit-image's). The blob drifts; the background is still, or pans. Both have sensor noise.
 
-    python benchmarks/sigma_delta.py [--frames 10000] [--noise 0.004] [--tolerance 0.5]
+    python benchmarks/sigma_delta.py [--frames 10000] [--noise 0.004] [--calibration 4000]
 """
 
 from __future__ import annotations
@@ -60,28 +60,31 @@ def trained(noise: float) -> nn.Module:
     return dnn.eval()
 
 
-def rows(frames: int, noise: float, tolerance: float) -> Iterator[str]:
+def rows(frames: int, noise: float, calibration: int) -> Iterator[str]:
     dnn = trained(noise)
-    unrelated, _ = scene(np.random.default_rng(1).integers(10**6, 10**7, 1000), 1, noise, 1)
-    models = [
-        snnkit.convert(dnn, unrelated, coding=coding, tolerance=tolerance)
-        for coding in ("graded", "sigma-delta")
-    ]
-    yield "| background | coding | operations a frame | fewer | accuracy | agreement | error | in first tenth | in last tenth |"  # noqa: E501
+    unrelated = scene(np.random.default_rng(1).integers(10**6, 10**7, calibration), 1, noise, 1)
+    models = {"graded": snnkit.convert(dnn, unrelated, coding="graded")}
+    for points in (0.5, 1):
+        coded = snnkit.convert(dnn, unrelated, coding="sigma-delta", tolerance=points)
+        models[f"sigma-delta, tolerance {points}"] = coded
+    yield (
+        "| background | coding | operations a frame | fewer | accuracy | agreement "
+        "| output error | in the first tenth | in the last |"
+    )
     yield "|---" * 9 + "|"
     for name, pan in PANS.items():
         x, labels = scene(np.arange(frames), pan, noise, 2)
         with torch.no_grad():
             wanted = torch.cat([dnn(part) for part in torch.from_numpy(x).split(256)]).numpy()
         costs = []
-        for model in models:
+        for coding, model in models.items():
             values, decisions, operations = map(np.array, zip(*model.stream(x), strict=True))
             costs.append(operations.mean())
             squares = np.square(values - wanted).mean(axis=1) / np.square(wanted).mean()
             tenths = np.array_split(squares, 10)
             errors = " | ".join(f"{np.sqrt(s.mean()):.2%}" for s in (squares, *tenths[::9]))
             yield (
-                f"| {name} | {model.provenance['coding']} | {costs[-1]:,.0f} "
+                f"| {name} | {coding} | {costs[-1]:,.0f} "
                 f"| {costs[0] / costs[-1]:.1f}x | {np.mean(decisions == labels):.2%} "
                 f"| {np.mean(decisions == wanted.argmax(axis=1)):.2%} | {errors} |"
             )
@@ -91,6 +94,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frames", type=int, default=10_000)
     parser.add_argument("--noise", type=float, default=0.004, help="of a range of 1")
-    parser.add_argument("--tolerance", type=float, default=0.5)
+    parser.add_argument("--calibration", type=int, default=4000, help="unrelated frames")
     for row in rows(**vars(parser.parse_args())):
         print(row, flush=True)

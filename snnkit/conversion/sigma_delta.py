@@ -1,13 +1,13 @@
 """Sigma-delta coding: a graded network whose wide connections carry only changes.
 
-Each wide connection becomes four populations and three connections:
+Each wide connection gets a `Delta` before it and a `Sigma` behind:
 
     source --(shift)--> Delta --(weights)--> Sigma --(exponent)--> target
 
-Only the weights act on changes, and with exponent 0, so `Sigma` holds exactly the weights times
-what `Delta` has sent in all, which is within a dead band of the source. Both shifts round whole
-values, anew in each frame. No error is ever added to another, so there is nothing that could drift.
-Lava's own `SigmaDelta` would be fewer neurons, but it rounds each change down and forgets the rest.
+Only the weights act on changes, and nothing is rounded there, so `Sigma` holds exactly the weights
+times all that `Delta` has sent, which is within a dead band of the source. Both shifts round whole
+values, anew in each frame. No error is ever added to another, so nothing can drift. Lava's own
+`SigmaDelta` would take fewer neurons, but it rounds each change down and forgets the rest.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.conversion.calibration import Calibration
 from snnkit.conversion.coding import SIGMA_DELTA, Coding
 from snnkit.conversion.comparison import Comparison
 from snnkit.conversion.measuring import measure
@@ -42,24 +43,29 @@ from snnkit.network import (
 
 _WIDE = 2
 """Synapses for each neuron at its two ends, above which a connection gains by sending changes."""
-_HEADROOM = 2
-"""The multiple of the calibration data's strongest sum that fits, even if it then changes sign."""
+_HEADROOM = 2.25
+"""The multiple of the calibration data's strongest sum that fits. A change of sign takes 2."""
 _BAND_BITS = 5
 """A wide band is sent in coarser units, which leaves more headroom, but keeps this many bits."""
-_LEANS = ((-1, 1), (0, 1), (-1, 1), (-1, 0))
-"""Where the input's residues lie in the band, draw by draw. In a fade they all have one sign."""
-_ERRORS = (2.0**-11, 2.0**-2)
-"""The relative output errors between which the bands are sought."""
-_HALVINGS = 6
+_FADE = np.append(0.65 ** np.arange(11), 0)
+"""The part of another frame that is left at each step of a fade, which slows as it ends."""
+_FIRST_ERROR = 0.02
+_MOST_ERROR = 0.25
+"""The relative output errors at which the search for the bands starts, and beyond which it ends."""
+_ROUNDS = 4
+_MARGIN = 0.9
+_STRETCHES = np.geomspace(4, 1 / 16, 37)
 _NO_WORSE = 1.1
 """Where graded coding itself misses the tolerance, the factor by which bands may add to that."""
 _PROBED_FRAMES = 32
 _COUNTED_FRAMES = 512
 _RECORDED_VALUES = 1 << 24
 
+Values = NDArray[np.float64]
+
 
 class Band(NamedTuple):
-    """A source's spikes lose `shift` bits, and changes in them wait until they reach `threshold`."""
+    """A source's spikes lose `shift` bits, and their changes wait until they reach `threshold`."""
 
     shift: int = 0
     threshold: int = 1
@@ -70,12 +76,7 @@ class Band(NamedTuple):
         return Band(shift, max(1, int(width) >> shift))
 
 
-Coder = Callable[[Population, Band], Neuron]
-
-
-def sending_changes(
-    network: Network, bands: Mapping[str, Band], coder: Coder = lambda _, b: Delta(b.threshold)
-) -> Network:
+def sending_changes(network: Network, bands: Mapping[str, Band]) -> Network:
     """Reroute the wide connections that leave the populations in `bands`.
 
     With the default `Band` every population of `network` sends just what it did, in any stream.
@@ -91,14 +92,20 @@ def sending_changes(
 
     changes = {}
     for name, band in bands.items():
-        changes[name] = added(f"{name} changes", name, coder(network[name], band))
+        changes[name] = added(f"{name} changes", name, Delta(band.threshold))
         connections.append(_one_to_one(name, changes[name], network[name].size, -band.shift))
+        if isinstance(neuron := network[name].neuron, Graded):
+            # A shift rounds down, and errors of one sign would add up in the next layer.
+            rounding = replace(neuron, bias=neuron.bias + (1 << band.shift >> 1))
+            populations[name] = replace(network[name], neuron=rounding)
     for c in network.connections:
         if c.source in bands and _is_wide(network, c):
-            total, exp = added(f"{c.target} sum", c.target, Sigma()), bands[c.source].shift
+            total = added(f"{c.target} sum", c.target, Sigma())
+            spare = int(not (c.weights & 1).any())  # the sum of even weights halves exactly
+            exp = c.weight_exp + spare + bands[c.source].shift
             connections += [
-                replace(c, source=changes[c.source], target=total, weight_exp=0),
-                _one_to_one(total, c.target, network[c.target].size, c.weight_exp + exp),
+                replace(c, source=changes[c.source], target=total, weight_exp=-spare),
+                _one_to_one(total, c.target, network[c.target].size, exp),
             ]
         else:
             connections.append(c)
@@ -111,49 +118,57 @@ def delta_coded(
     """Give a `secured` graded trial the widest bands that `passes` allows, and facts about them.
 
     Operations are counted on the first of `frames`, as a stream. Accuracy owes nothing to their
-    order: it is the worse of held-out frames run from rest, and with residues all over the bands.
+    order: it is the worse of the held-out frames run from rest, and reached by a slow fade.
     """
     model, data = graded.fit.model, bench.data
     clip = frames.subset(np.arange(min(len(frames), _COUNTED_FRAMES)))
     finest = _finest_bands(model, data.held_out, data.rest)
-    shares = _shares(model, finest, data.held_out.limit(_PROBED_FRAMES, data.seed), clip, data.seed)
+    shares = _shares(model, finest, data, clip)
+    exact = measure(model, data.held_out).outputs
     wanted = data.answers(bench.dnn, data.held_out)
     labels = None if data.held_out.labels is None else data.held_out.labels[:]
 
-    def bands_for(error: float) -> dict[str, Band]:
-        return {name: band.widened(error * shares[name]) for name, band in finest.items()}
+    def errors(bands: Mapping[str, Band]) -> list[Values]:
+        coded = _coded(model, bands)
+        both = measure(coded, data.held_out).outputs, _faded_to(coded, data.held_out, data)
+        return [outputs - exact for outputs in both]
 
-    def compared(bands: Mapping[str, Band]) -> Comparison:
-        coded = replace(model, network=sending_changes(model.network, bands))
-        outputs = measure(coded, data.held_out).outputs
-        lagging = _lagging(model, bands, data.held_out, data.seed)
-        both = (bench.task.compare(wanted, got, labels) for got in (outputs, lagging))
-        return max(both, key=lambda c: (c.loss_bound, c.output_error))
+    def worst(found: list[Values], stretch: float = 1) -> Comparison:
+        each = (bench.task.compare(wanted, exact + stretch * e, labels) for e in found)
+        return max(each, key=lambda c: (c.loss_bound, c.output_error))
 
-    def allowed(found: Comparison) -> bool:
+    def allowed(comparison: Comparison) -> bool:
         if passes(graded):
-            return passes(replace(graded, comparison=found))
-        return found.output_error <= _NO_WORSE * graded.comparison.output_error
+            return passes(replace(graded, comparison=comparison))
+        return comparison.output_error <= _NO_WORSE * graded.comparison.output_error
 
-    (low, high), bands, comparison = _ERRORS, finest, None
-    for _ in range(_HALVINGS):
-        error = math.sqrt(low * high)
-        if allowed(found := compared(bands_for(error))):
-            low, bands, comparison = error, bands_for(error), found
-        else:
-            high = error
+    # Errors grow about as the bands do, which points to the next width. Only a measured one counts.
+    error, widest, bands, comparison = _FIRST_ERROR, 0.0, finest, None
+    for _ in range(_ROUNDS):
+        tried = {name: band.widened(error * shares[name]) for name, band in finest.items()}
+        if allowed(result := worst(found := errors(tried))):
+            widest, bands, comparison = error, tried, result
+        stretch = next((s for s in _STRETCHES if allowed(worst(found, s))), _STRETCHES[-1])
+        stretch = stretch if widest == error else min(stretch, _MARGIN)
+        error = min(error * stretch * _MARGIN, _MOST_ERROR)
+        if error * _MARGIN <= widest:
+            break
 
-    network = sending_changes(model.network, bands)
-    coded = replace(model, network=network, encoder=_within_headroom(model.encoder))
+    coded = replace(_coded(model, bands), encoder=_within_headroom(model.encoder))
     trial = replace(
         graded,
         coding=Coding(SIGMA_DELTA),
         fit=replace(graded.fit, model=coded),
-        comparison=comparison or compared(bands),
+        comparison=comparison or worst(errors(bands)),
         operations=_operations(coded, clip),
+        outputs=None,
     )
     widths = {name: band.threshold << band.shift for name, band in bands.items()}
     return trial, {"graded_operations": _operations(model, clip), "dead_bands": widths}
+
+
+def _coded(model: Model, bands: Mapping[str, Band]) -> Model:
+    return replace(model, network=sending_changes(model.network, bands))
 
 
 def _is_wide(network: Network, c: Connection) -> bool:
@@ -180,19 +195,19 @@ def _finest_bands(model: Model, *parts: Dataset) -> dict[str, Band]:
     for run in _recorded(replace(model, network=network), list(owners), *parts):
         for name, sent in run.spikes.items():
             peaks[owners[name]] = max(peaks[owners[name]], int(sent.max()), -int(sent.min()))
-    # A change can be twice the peak, from one end of the range to the other.
-    most = limits.STATE.high // (2 * _HEADROOM)
+    most = int(limits.STATE.high / _HEADROOM)
     return {name: Band((peak // most).bit_length()) for name, peak in peaks.items()}
 
 
 def _shares(
-    model: Model, finest: Mapping[str, Band], probed: Dataset, clip: Dataset, seed: int
+    model: Model, finest: Mapping[str, Band], data: Calibration, clip: Dataset
 ) -> dict[str, float]:
     """The widths of the bands that are cheapest for a relative output error of about 1.
 
     A band of width w adds `harm * w**2` to the squared error, and lets `traffic / w` operations
     through. For a given sum of the first, that of the second is least if w**3 ~ traffic / harm.
     """
+    probed = data.held_out.limit(_PROBED_FRAMES, data.seed)
     network, exact = model.network, measure(model, probed).outputs
     moved, peaks = dict.fromkeys(finest, 1.0), dict.fromkeys(finest, 1.0)
     for run in _recorded(model, list(finest), clip):
@@ -202,7 +217,7 @@ def _shares(
     harms, widths = {}, {}
     for name, band in finest.items():
         band = band.widened(max(peaks[name] / 64, 4 << band.shift))
-        wrong = _lagging(model, {name: band}, probed, seed) - exact
+        wrong = _faded_to(_coded(model, {name: band}), probed, data) - exact
         error = np.square(wrong).sum() / (np.square(exact).sum() + 1e-30)
         # A layer that these frames do not use may matter to others.
         harms[name] = max(float(error), 1e-8) / (band.threshold << band.shift) ** 2
@@ -212,25 +227,19 @@ def _shares(
     return {name: width / total for name, width in widths.items()}
 
 
-def _lagging(
-    model: Model, bands: Mapping[str, Band], frames: Dataset, seed: int
-) -> NDArray[np.float64]:
-    """The outputs as they are deep in a slow stream, where a residue may lie anywhere in its band.
+def _faded_to(model: Model, frames: Dataset, data: Calibration) -> Values:
+    """The outputs for `frames` when a stream fades to each from a fitted frame, drawn at random.
 
-    Unrelated frames cannot show that, even as a stream: a large change leaves no residue.
+    A cut would flatter the bands, as a large change leaves no residue. So would random residues:
+    in a slow stream they all lag behind the same motion, and add up.
     """
-    rng, outputs = np.random.default_rng(seed), []
-    parts = np.array_split(np.arange(len(frames)), min(len(frames), len(_LEANS)))
-    for lean, part in zip(_LEANS, parts, strict=False):
-
-        def lagged(source: Population, band: Band, lean: tuple[int, int] = lean) -> Neuron:
-            ends = lean if source.name == model.network.input else (-1, 1)
-            low, high = (end * (band.threshold - 1) for end in ends)
-            relu = isinstance(source.neuron, Graded) and source.neuron.relu
-            return Graded(relu, bias=rng.integers(low, high, source.shape, endpoint=True))
-
-        probe = replace(model, network=sending_changes(model.network, bands, lagged))
-        outputs.append(measure(probe, frames.subset(part)).outputs)
+    engine, rng, outputs = Engine(model.network), np.random.default_rng(data.seed), []
+    for samples, _ in frames.batches(max(1, model.batch_size // len(_FADE))):
+        ends = model.encoder(samples)
+        starts = model.encoder(data.fitted[rng.integers(len(data.fitted), size=len(ends))])
+        steps = [ends + ((starts - ends) * left).astype(np.int32) for left in _FADE]
+        run = engine.run(np.concatenate(steps, axis=1))
+        outputs.append(model.readout.values(run.output[:, -1:]))
     return np.concatenate(outputs)
 
 
@@ -250,4 +259,4 @@ def _operations(model: Model, clip: Dataset) -> float:
 def _within_headroom(encoder: Any) -> GradedImage:
     assert isinstance(encoder, GradedImage)
     assert encoder.serves
-    return replace(encoder, serves=(max(encoder.serves[0], 1 / 8), 2 * _HEADROOM))
+    return replace(encoder, serves=(max(encoder.serves[0], 1 / 8), _HEADROOM))
