@@ -62,7 +62,7 @@ class Translator:
             if isinstance(x, Squashed):
                 return self._reshape_squashed(layer, x)
         self.channels_last &= layer.kind not in ("Flatten", "Reshape", "Permute")
-        y = _LAYERS[layer.kind](self, layer, *operands)
+        y: Signal = _LAYERS[layer.kind](self, layer, *operands)
         return _activate(self, layer.config.get("activation"), y) if isinstance(y, Value) else y
 
     def output(self, y: Signal) -> Value:
@@ -235,7 +235,7 @@ def _upsample(to: Translator, layer: Layer, x: Value) -> Value:
 def _on_axes(array: Any, layer: Layer, x: Value) -> Floats:
     """Statistics for the layer's `axis`, shaped to broadcast to `x`."""
     axis = layer.config.get("axis", -1)
-    axes = [] if axis is None else np.ravel(axis) % len(x.shape)
+    axes = np.ravel([] if axis is None else axis) % len(x.shape)
     shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
     return floats(array).reshape(shape if np.size(array) > 1 else ())
 
@@ -278,7 +278,7 @@ def _of_all_ranks(**layers: Callable[..., Signal]) -> dict[str, Callable[..., Si
     return {f"{name}{rank}D": layer for name, layer in layers.items() for rank in (1, 2)}
 
 
-_LAYERS: dict[str, Callable[..., Signal]] = {
+_LAYERS: dict[str, Any] = {
     **_of_all_ranks(
         Conv=_spatial(_conv),
         DepthwiseConv=_spatial(_conv),
@@ -317,3 +317,4 @@ _LAYERS: dict[str, Callable[..., Signal]] = {
     "PReLU": lambda to, layer, x: to.builder.leaky_relu(x, layer.weights["alpha"][None]),
     "Softmax": _softmax,
 }
+"""Each takes the translator, the layer and its operands. `apply` adds the layer's activation."""
