@@ -89,3 +89,112 @@ def _flattener(rng, *shape):
 def _flat_layer(rng, size):
     dense = nn.Linear(size, rng.randint(4, 12), bias=rng.random() < 0.5)
     return rng.choice([dense, nn.BatchNorm1d(size), nn.ReLU(), nn.Dropout()])
+
+
+def random_architecture(seed):
+    """A tiny model of real networks' blocks, and a sample's shape. A quarter are 1-D."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    sides = (rng.randint(6, 10),) if seed % 4 == 3 else (rng.randint(4, 6), rng.randint(4, 6))
+    shape = (rng.randint(1, 3), *sides)
+    x, layers = torch.zeros(2, *shape), []
+
+    def append(layer):
+        layers.append(layer.eval())
+        return layer(x)
+
+    x = append(nn.Sequential(_conv(x, 4, 3, padding=1), _activation(rng, 4)))
+    for block in (BLOCKS[seed % len(BLOCKS)], rng.choice(BLOCKS)):
+        x = append(block(rng, x))
+    channels_last = Forward(lambda x: x.movedim(1, -1).flatten(1))
+    x = append(rng.choice([nn.Flatten(), channels_last, Forward(lambda x: x.flatten(2).mean(2))]))
+    layers.append(nn.Linear(x.shape[1], 5))
+    return trained_look(nn.Sequential(*layers)), shape
+
+
+def _sized(kind, x):
+    """The 1-D or 2-D module of this kind, as suits `x`."""
+    return getattr(nn, f"{kind}{x.ndim - 2}d")
+
+
+def _conv(x, outputs, kernel, inputs=None, **options):
+    conv = _sized("Conv", x)(inputs or x.shape[1], outputs, kernel, **options)
+    nn.init.kaiming_normal_(conv.weight)  # torch's default lets the signal fade with depth
+    return conv
+
+
+def _activation(rng, channels):
+    prelu = nn.PReLU(channels)
+    prelu.weight.data.uniform_(-0.3, 0.6)
+    # Tripled, activations reach ReLU6's upper bound.
+    relu6 = Forward(lambda x: F.relu6(3 * x) / 3)
+    floor = Forward(lambda x: x.clamp(min=-0.5))
+    return rng.choice([nn.ReLU(), relu6, nn.Hardtanh(), nn.LeakyReLU(0.1), prelu, floor])
+
+
+def _residual(rng, x):
+    same = _conv(x, x.shape[1], 3, padding=1)
+    return Forward(lambda x, f, act: act(f(x) + x), same, _activation(rng, x.shape[1]))
+
+
+def _dense_block(rng, x):
+    grow = nn.Sequential(_sized("BatchNorm", x)(x.shape[1]), nn.ReLU(), _conv(x, 2, 3, padding=1))
+    squeeze = _conv(x, 4, 1, x.shape[1] + 2, groups=rng.choice([1, 2]))
+    return Forward(lambda x, f, g: g(torch.cat([x, f(x)], 1)), grow, squeeze)
+
+
+def _inverted_residual(rng, x):
+    channels = x.shape[1]
+    body = nn.Sequential(
+        *(_conv(x, 6, 1), nn.ReLU6(), _conv(x, 6, 3, 6, padding=1, groups=6), nn.ReLU6()),
+        *(_conv(x, channels, 1, 6), _sized("BatchNorm", x)(channels)),
+    )
+    return nn.Sequential(_conv(x, channels, 1), Forward(lambda x, f: x + f(x), body))
+
+
+def _u_net(rng, x):
+    odd = [n for side in reversed(x.shape[2:]) for n in (0, side % 2)]
+    down = _sized(rng.choice(["MaxPool", "AvgPool"]), x)(2)
+    inner = nn.Sequential(down, _conv(x, 2, 1), nn.ReLU(), nn.Upsample(scale_factor=2))
+    merge = nn.Sequential(_conv(x, 4, 3, x.shape[1] + 2, padding=1), _activation(rng, 4))
+    return Forward(lambda x, f, g: g(torch.cat([F.pad(f(x), odd), x], 1)), inner, merge)
+
+
+def _depthwise(rng, x):
+    """With a depth multiplier, and the uneven padding of a strided "same" convolution."""
+    channels, widths = x.shape[1], (1, 2) * (x.ndim - 2)
+    conv = _conv(x, 2 * channels, 3, stride=2, groups=channels)
+    return Forward(lambda x, f, g: g(f(F.pad(x, widths))), conv, _activation(rng, 2 * channels))
+
+
+def _shared(rng, x):
+    same = _conv(x, x.shape[1], 3, padding=2, dilation=2)
+    return Forward(lambda x, f, act: f(act(f(x))), same, _activation(rng, x.shape[1]))
+
+
+def _side_by_side(rng, x):
+    axis = rng.randrange(2, x.ndim)
+    return Forward(lambda x, f: torch.cat([f(x).relu(), x], axis), _conv(x, x.shape[1], 1))
+
+
+def _transposed(rng, x):
+    swapped = x.transpose(-1, -2)
+    return Forward(lambda x, f: f(x.transpose(-1, -2)).relu(), _conv(swapped, 4, 1))
+
+
+def _pooled(rng, x):
+    pools = [_sized(kind, x)(3, 2, 1) for kind in ("MaxPool", "AvgPool")]
+    return rng.choice([*pools, _sized("AdaptiveAvgPool", x)(3)])
+
+
+BLOCKS = [
+    _residual,
+    _dense_block,
+    _inverted_residual,
+    _u_net,
+    _depthwise,
+    _shared,
+    _side_by_side,
+    _transposed,
+    _pooled,
+]
