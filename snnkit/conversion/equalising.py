@@ -49,19 +49,19 @@ def shared(step: Tensor, main: Tensor, other_step: Tensor, other: Tensor, size: 
     return steps[errors.clamp(max=1).square().sum(1).argmin()]
 
 
-def lifted(step: Tensor, error: Tensor, size: Tensor, readers: Sequence[Map]) -> Tensor:
-    """Raise `step` in the channels whose outgoing weights are small beside others of their rows.
+def lifted(unit: Tensor, error: Tensor, size: Tensor, readers: Sequence[Map]) -> Tensor:
+    """Raise `unit` in the channels whose outgoing weights are small beside others of their rows.
 
-    A lift multiplies a channel's own `error` in steps, and divides what the readers' rounding makes
+    A lift multiplies a channel's own `error` in units, and divides what the readers' rounding makes
     of its RMS activation `size`. The sum of the two is least where they are equal.
     """
     mixing = [m for m in readers if isinstance(m, DenseMap | ConvMap) and m.weights.shape[1] > 1]
     if not mixing:
-        return step
-    columns = torch.stack([_columns(m, step) for m in mixing]).square().mean(0).sqrt()
+        return unit
+    columns = torch.stack([_columns(m, unit) for m in mixing]).square().mean(0).sqrt()
     columns = columns.clamp(min=_TINY)
-    balance = (_ROUNDING / _FULL * size / (columns * error * step).clamp(min=_TINY)).sqrt()
-    return step * torch.minimum(balance, _FILLED / columns).clamp(1, _MAX_LIFT)
+    balance = (_ROUNDING / _FULL * size / (columns * error * unit).clamp(min=_TINY)).sqrt()
+    return unit * torch.minimum(balance, _FILLED / columns).clamp(1, _MAX_LIFT)
 
 
 def snapped(layer: Layer, maps: Sequence[Map], unit: Tensor) -> Tensor:
@@ -77,10 +77,10 @@ def snapped(layer: Layer, maps: Sequence[Map], unit: Tensor) -> Tensor:
     return unit
 
 
-def _columns(reader: DenseMap | ConvMap, step: Tensor) -> Tensor:
+def _columns(reader: DenseMap | ConvMap, unit: Tensor) -> Tensor:
     """The RMS of the weights from each channel, each as a share of the largest in its row."""
     groups = reader.groups if isinstance(reader, ConvMap) else 1
-    weights = reader.weights.reshape(groups, len(reader.weights) // groups, len(step) // groups, -1)
-    weights = weights * step.reshape(groups, 1, -1, 1)
+    weights = reader.weights.reshape(groups, len(reader.weights) // groups, len(unit) // groups, -1)
+    weights = weights * unit.reshape(groups, 1, -1, 1)
     weights /= weights.abs().amax((2, 3), keepdim=True).clamp(min=_TINY)
     return weights.square_().mean((1, 3)).sqrt().flatten()

@@ -99,43 +99,55 @@ def graded(
     if layer.selects:
         unit = _inherited_unit(layer, evidence)
     else:
-        peak = layer.by_channel(evidence.drive).abs().amax((0, 2)) * headroom
-        maps = _from_spikes(layer, evidence)
+        maps = sorted(_from_spikes(layer, evidence), key=_width, reverse=True)
+        peak = _peaks(layer, evidence.drive) * headroom
         if one_unit:
-            step, peak = torch.tensor(best_step(_widest(maps).weights.numpy())), peak.max()
+            unit, _ = _units(torch.tensor(best_step(maps[0].weights.numpy())), peak.max(), largest)
         else:
-            step = _steps(layer, evidence, maps, peak)
-        ratios = (peak / step)[step > 0]
-        typical = float(ratios.median()) if len(ratios) else 0
-        shift = math.ceil(math.log2(max(typical / largest, 1)))
-        # The floor holds a channel that is nearly all bias within its field.
-        unit = torch.maximum(step * 2**shift, peak / (8 * largest))
-        unit = _positive(unit).expand(layer.shape[0])
-        unit = layer.spread(unit if one_unit else equalising.snapped(layer, maps, unit))
+            unit = _channel_units(layer, evidence, maps, peak, largest)
+        unit = layer.spread(unit.expand(layer.shape[0]))
     connections, bias = _connect(layer, evidence, unit, split)
     neuron = Graded(relu=layer.relu, bias=_field(layer, bias.round()))
     return Built(Population(layer.name, layer.shape, neuron), connections, unit, (*sorted(split),))
 
 
-def _steps(layer: Layer, evidence: Evidence, maps: list[Map], peak: Tensor) -> Tensor:
-    """What one unit of the widest map's weights is worth in each channel."""
-    maps = sorted(maps, key=_width, reverse=True)
-    steps = [torch.tensor(best_step(m.rows(len(peak)).numpy(), per_row=True)) for m in maps]
-    step = steps[0]
+def _channel_units(
+    layer: Layer, evidence: Evidence, maps: list[Map], peak: Tensor, largest: float
+) -> Tensor:
+    """Start from the widest map's steps, and make room for the other maps and for the readers."""
+    step, *others = (torch.tensor(best_step(m.rows(len(peak)).numpy(), per_row=True)) for m in maps)
+    noises = []
     if evidence.seen:
-        powers = (evidence.seen[m.source] / evidence.sources[m.source].unit for m in maps)
-        noises = [
-            equalising.noise(layer, m, spikes.square_().mean(0))
-            for m, spikes in zip(maps, powers, strict=True)
-        ]
-        for other, noise in zip(steps[1:], noises[1:], strict=True):
+        for real in maps:
+            power = evidence.seen[real.source].square().mean(0)
+            power /= evidence.sources[real.source].unit.square()
+            noises.append(equalising.noise(layer, real, power))
+        for other, noise in zip(others, noises[1:], strict=True):
             step = equalising.shared(step, noises[0], other, noise, peak)
-    for other in steps[1:]:
+    for other in others:
         step = torch.where(step > 0, step, other)
-    if evidence.seen and evidence.readers:
+    unit, shift = _units(step, peak, largest)
+    if noises:
         size = layer.by_channel(layer.activate(evidence.drive)).square().mean((0, 2)).sqrt()
-        step = equalising.lifted(step, torch.stack(noises).amax(0), size, evidence.readers)
-    return step
+        # The rounding of the weights, and then that of the spike itself.
+        error = torch.stack(noises).amax(0) / 2**shift + 1 / 2
+        unit = equalising.lifted(unit, error, size, evidence.readers)
+    return equalising.snapped(layer, maps, unit)
+
+
+def _units(step: Tensor, peak: Tensor, largest: float) -> tuple[Tensor, int]:
+    """The units, and the right shift that leaves a typical channel's `peak` within `largest`."""
+    ratios = (peak / step)[step > 0]
+    typical = float(ratios.median()) if len(ratios) else 0
+    shift = math.ceil(math.log2(max(typical / largest, 1)))
+    # The floor holds a channel that is nearly all bias within its field.
+    return _positive(torch.maximum(step * 2**shift, peak / (8 * largest))), shift
+
+
+def _peaks(layer: Layer, drive: Tensor) -> Tensor:
+    """Each channel's strongest drive, up or down."""
+    channels = layer.by_channel(drive)
+    return torch.maximum(channels.amax((0, 2)), -channels.amin((0, 2)))
 
 
 def response(
@@ -160,13 +172,13 @@ def values(weights: Connection | Quantised) -> Tensor:
 def largest_sum(layer: Layer, drive: Tensor, built: Built) -> float:
     """About the most that the layer's main connection adds up, before its exponent applies."""
     main = max(built.connections, key=lambda c: c.weights.size)
-    return float(((drive - layer.bias) / built.unit).abs().max() / 2.0**main.weight_exp)
+    swing = torch.maximum(drive.amax(0) - layer.bias, layer.bias - drive.amin(0))
+    return float((swing / built.unit).max() / 2.0**main.weight_exp)
 
 
 def spiking(layer: Layer, evidence: Evidence, coding: Coding, headroom: float) -> Built:
     """Build binary neurons that can take `headroom` times the strongest drive in the evidence."""
-    drive = layer.by_channel(evidence.drive)
-    peak = torch.maximum(drive.amax((0, 2)), -drive.amin((0, 2)))
+    drive, peak = layer.by_channel(evidence.drive), _peaks(layer, evidence.drive)
     exact = layer.selects and not any(_is_graded(evidence, name) for name in layer.sources)
     if exact:
         unit = _inherited_unit(layer, evidence)
