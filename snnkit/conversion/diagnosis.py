@@ -115,9 +115,11 @@ class Diagnosis:
             return f"{cause.what}; {cause.advice}"
         first = self.diverging
         where = "where" if cause.layer == first.name else f"from an error in {cause.layer!r}, where"
+        held = self.bench.task.name == "classification" and self._holds_values
+        logits = "; if the outputs are logits, give --task classification" if held else ""
         return (
             f"it first diverges at layer {first.name!r} ({first.error:.1%} error), "
-            f"{where} {cause.what}; {cause.advice}"
+            f"{where} {cause.what}; {cause.advice}{logits}"
         )
 
     @cached_property
@@ -141,7 +143,7 @@ class Diagnosis:
     def outcome(self) -> str:
         """What the network does on the held-out samples."""
         result = self.best.comparison
-        error = f"an output error of {result.output_error:.1%}"
+        error = f"an output error of {result.output_error:.2%}"
         samples = f"on {len(self.bench.data.held_out):,} held-out samples"
         if result.accuracy is not None:
             seen = f"scores {result.accuracy:.2%} to the DNN's {result.dnn_accuracy:.2%}"

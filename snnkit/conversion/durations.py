@@ -12,6 +12,8 @@ from snnkit.errors import ConversionError
 
 _OPERATIONS = 6e10
 """The synaptic operations that the networks of one curve may take, fitting included."""
+_UPDATE = 8
+"""About what a neuron's step costs the engine, in synaptic operations."""
 _FITTED = 128
 _HELD_OUT = 500
 
@@ -31,8 +33,9 @@ def sweep(bench: Bench, best: Trial, progress: Callable[..., None] | None = None
     data = replace(data, held_out=data.held_out.limit(_HELD_OUT))
     # Fitting runs the network so far once a layer.
     runs = len(data.held_out) + len(data.fitted) * len(bench.layers) / 2
-    first_cost = runs * best.operations / coding.steps
-    if first_cost > _OPERATIONS:
+    updates = _UPDATE * sum(len(layer.bias) for layer in bench.layers)
+    first_cost = runs * (best.operations / coding.steps + updates)
+    if first_cost * (1 + 2) > _OPERATIONS:  # one point is no curve
         return Sweep({}, len(data.held_out))
     small = Bench(bench.dnn, bench.layers, data, bench.task)
     default = Coding("rate", input=coding.input)
@@ -50,5 +53,6 @@ def sweep(bench: Bench, best: Trial, progress: Callable[..., None] | None = None
             except ConversionError:  # it overflows, and would in more steps too
                 break
             curves.setdefault(family, {})[steps] = trial.comparison
-            left, cost = left - runs * trial.operations, 2 * runs * trial.operations
+            spent = runs * (trial.operations + updates * steps)
+            left, cost = left - spent, 2 * spent
     return Sweep(curves, len(data.held_out))

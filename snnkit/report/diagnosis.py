@@ -24,6 +24,7 @@ _BLUE, _ORANGE, _GREY = "#2666d9", "#e6590d", "#8a94a0"
 _MAX_PLOTS = 60
 _MAX_NAMED = 16
 """The most layers whose names fit along an axis."""
+_TOO_LARGE = "The network is too large to convert again for a curve against the steps."
 _SCORES = {"accuracy": "accuracy", "iou": "IoU", "agreement": "agreement", "output_error": "error"}
 
 
@@ -39,8 +40,11 @@ def diagnosis_page(name: str, found: Diagnosis, progress: Callable[..., None] | 
         notes.append(_sentence(found.guessing))
     marked = None if found.passes or found.cause.layer is None else found.diverging
     curves = sweep(found.bench, found.best, progress)
+    accuracy = Section("Accuracy", [_errors(found.layers, marked)], _TOO_LARGE)
+    if curves.curves:
+        accuracy = Section("Accuracy", [*accuracy.blocks, _durations(found, curves)])
     sections = [
-        Section("Accuracy", [_errors(found.layers, marked), _durations(found, curves)]),
+        accuracy,
         _correlations(found, marked),
         _neurons(found),
     ]
@@ -76,8 +80,7 @@ def _durations(found: Diagnosis, swept: Sweep) -> Picture:
         values = [getattr(point, key) for point in curve.values()]
         axes.plot(list(curve), values, ".-", color=colour, label=_family(coding))
     if key in ("accuracy", "iou"):
-        points = (point for curve in swept.curves.values() for point in curve.values())
-        dnn = getattr(next(points, best.comparison), f"dnn_{key}")
+        dnn = getattr(next(iter(swept.curves.values()))[1], f"dnn_{key}")
         axes.axhline(dnn, color="black", linestyle=":", linewidth=1, label="DNN")
     label = f"this network ({best.coding.kind})"
     mine = getattr(best.comparison, key)
@@ -88,14 +91,12 @@ def _durations(found: Diagnosis, swept: Sweep) -> Picture:
     axes.set_xticks(ticks, map(str, ticks))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
-    caption = "The network is too large to convert again at other durations."
-    if swept.curves:
-        caption = (
-            f"Each dot is a quick conversion, judged on {swept.samples:,} held-out samples. "
-            "A curve ends at 256 steps, or where it grows too costly."
-        )
-        if swept.samples < len(found.bench.data.held_out):
-            caption += " The star is judged on all."
+    caption = (
+        f"Each dot is a quick conversion, judged on {swept.samples:,} held-out samples. "
+        "A curve ends at 256 steps, or where it grows too costly."
+    )
+    if swept.samples < len(found.bench.data.held_out):
+        caption += " The star is judged on all."
     return pictures.rendered(figure, caption)
 
 
@@ -144,7 +145,7 @@ def _correlation(title: str, layer: LayerFinding, is_marked: bool) -> Picture:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(4))
     axes.spines[["top", "right"]].set_visible(False)
-    caption = f"{title}: error {layer.error:.1%}, r = {layer.correlation:.3f}"
+    caption = f"{title}: error {layer.error:.2%}, r = {layer.correlation:.3f}"
     return _small(pictures.rendered(figure, caption, 250))
 
 

@@ -87,7 +87,7 @@ def test_an_output_that_must_not_be_written_is_refused(convert, output):
 
 @pytest.fixture
 def quick_curves(monkeypatch):
-    monkeypatch.setattr("snnkit.conversion.durations._OPERATIONS", 1e5)
+    monkeypatch.setattr("snnkit.conversion.durations._OPERATIONS", 2e5)
 
 
 def test_a_failed_conversion_still_writes_its_report(convert, tmp_path, quick_curves):
