@@ -30,6 +30,8 @@ def test_bytes_do_not_wrap():
     [
         (RGB.transpose(0, 2, 3, 1), RGB),
         (GREY[:, 0], GREY),
+        (RGB[:, :, 0].transpose(0, 2, 1), RGB[:, :, :1]),
+        (RGB[:, :, 0], RGB[:, :, :1]),
         (GREY.transpose(0, 2, 3, 1), GREY),
         (GREY.reshape(5, 24), GREY),
         (RGB, RGB.reshape(5, 72)),
