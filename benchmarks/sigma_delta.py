@@ -3,7 +3,7 @@
 A small CNN is trained to say in which quarter of the frame a bright blob lies, over crops of a
 photo (scikit-image's). The blob drifts; the background is still, or pans. Both have sensor noise.
 
-    python benchmarks/sigma_delta.py [--frames 10000] [--noise 0.004] [--calibration 4000]
+    python benchmarks/sigma_delta.py [--frames 10000] [--noise 0.004] [--calibration 2000]
 """
 
 from __future__ import annotations
@@ -94,6 +94,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frames", type=int, default=10_000)
     parser.add_argument("--noise", type=float, default=0.004, help="of a range of 1")
-    parser.add_argument("--calibration", type=int, default=4000, help="unrelated frames")
+    parser.add_argument("--calibration", type=int, default=2000, help="unrelated frames")
     for row in rows(**vars(parser.parse_args())):
         print(row, flush=True)

@@ -131,6 +131,9 @@ def convert(
             progress(description="Widening the dead bands")
         best, stream_facts = delta_coded(bench, best, dataset, passes)
         trials.append(best)
+        if not best.fit.model.sends_changes:
+            message = "no layer has enough synapses to gain by sending changes, so all stay graded"
+            warnings.warn(message, SnnkitWarning, stacklevel=2)
     if watch:
         watch(Diagnosis.of(bench, best, trials, tolerance))
     if coding == "auto" and not passes(best):

@@ -174,6 +174,12 @@ def test_ordered_calibration_frames_tell_the_operations_of_a_stream(dnn, tmp_pat
     assert facts["agreement"] >= 0.96
 
 
+def test_a_network_too_narrow_to_gain_stays_graded_and_says_so():
+    dnn = nn.Sequential(nn.Flatten(), nn.Linear(SIDE * SIDE, 1))
+    with pytest.warns(SnnkitWarning, match="stay graded"):
+        assert not snnkit.convert(dnn, VIDEO[::10], coding="sigma-delta").sends_changes
+
+
 def test_auto_does_not_choose_it(dnn):
     model = snnkit.convert(dnn, VIDEO[::8], tolerance=100)
     assert not any(isinstance(p.neuron, Delta) for p in model.network.populations)
