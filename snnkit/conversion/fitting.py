@@ -108,7 +108,7 @@ def fit(
         if largest_sum <= MAX_SUM or peak <= _RATE_INPUT_PEAK:
             break
         peak = max(peak / 2 ** math.ceil(math.log2(largest_sum / MAX_SUM)), _RATE_INPUT_PEAK)
-    network, unit = _network(parts), float(parts[layers[-1].name].unit[0])
+    network, unit = network_of(parts), float(parts[layers[-1].name].unit[0])
     readout = Sum(unit / coding.steps) if is_rate or coding.input == "graded" else Last(unit)
     if coding.input == "graded":
         model = Model(network, feed.encoder, readout)
@@ -198,7 +198,7 @@ def _binary_layers(layers: Sequence[Layer], *, steady_input: bool) -> set[str]:
     return binary
 
 
-def _network(parts: Mapping[str, Built]) -> Network:
+def network_of(parts: Mapping[str, Built]) -> Network:
     connections = [c for part in parts.values() for c in part.connections]
     return Network([part.population for part in parts.values()], connections)
 
@@ -218,7 +218,7 @@ def _listen(
     """Run the network so far, and decode the named populations to `[samples, size]`."""
     if not names:
         return {}
-    engine, steps = Engine(_network(parts)), feed.encoder.steps
+    engine, steps = Engine(network_of(parts)), feed.encoder.steps
     heard = {name: torch.empty(len(samples), len(parts[name].unit)) for name in names}
     per_step = sum(values.shape[1] for values in heard.values())
     batch = max(1, _RECORDED_VALUES // (steps * (per_step + samples[0].size * bool(feed.binary))))

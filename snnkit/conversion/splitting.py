@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from snnkit.conversion.dnn import INPUT
-from snnkit.conversion.fitting import Fit, Place
+from snnkit.conversion.fitting import Fit, Place, network_of
 from snnkit.conversion.lowering import Layer, drives, still_read
 from snnkit.conversion.neurons import values
 from snnkit.deploy.mapping import map_cores
@@ -69,22 +69,20 @@ def cost(fitted: Fit) -> dict[str, Any]:
     names = list(dict.fromkeys(name for name, _ in fitted.split))
     facts: dict[str, Any] = {"split_layers": names}
     if names:
-        network = fitted.model.network
-        kept = [
-            connection
-            for population in network.populations
-            for feeds in [network.incoming(population.name)]
-            for connection in feeds[: len(feeds) - _residues(fitted, population.name)]
-        ]
+        graded = network_of(fitted.parts)
+        residues = {
+            id(connection)
+            for part in fitted.parts.values()
+            for connection in part.connections[len(part.connections) - len(part.split) :]
+        }
+        kept = [c for c in graded.connections if id(c) not in residues]
         with suppress(NetworkError):
-            cores = map_cores(network).cores
-            unsplit = map_cores(replace(network, connections=kept)).cores
-            facts |= {"cores": cores, "extra_cores": cores - unsplit}
+            cores = map_cores(graded).cores
+            extra = cores - map_cores(replace(graded, connections=kept)).cores
+            if len(fitted.model.network.populations) > len(graded.populations):  # it has relays
+                cores = map_cores(fitted.model.network).cores
+            facts |= {"cores": cores, "extra_cores": extra}
     return facts
-
-
-def _residues(fitted: Fit, name: str) -> int:
-    return len(fitted.parts[name].split) if name in fitted.parts else 0
 
 
 def _onward(layers: Sequence[Layer], live: Mapping[str, Tensor], start: int = 0) -> Tensor:
