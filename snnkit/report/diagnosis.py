@@ -56,7 +56,7 @@ def _sentence(text: str) -> str:
 
 
 def _errors(layers: list[LayerFinding], marked: LayerFinding | None) -> Picture:
-    figure, axes = pictures._axes("", "error, relative to the DNN's activations")
+    figure, axes = pictures._axes("", "error")
     colours = [_ORANGE if layer is marked else _BLUE for layer in layers]
     errors = [layer.error for layer in layers]
     axes.bar(range(len(layers)), errors, color=colours)
@@ -69,7 +69,7 @@ def _errors(layers: list[LayerFinding], marked: LayerFinding | None) -> Picture:
     else:
         axes.set_xlabel("layer, numbered as below")
     key = " Orange is the first that diverges." if marked else ""
-    return pictures.rendered(figure, f"The RMS error of each layer.{key}")
+    return pictures.rendered(figure, f"Each layer's relative RMS error.{key}")
 
 
 def _durations(found: Diagnosis, swept: Sweep) -> Picture:
@@ -145,7 +145,7 @@ def _correlation(title: str, layer: LayerFinding, is_marked: bool) -> Picture:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(4))
     axes.spines[["top", "right"]].set_visible(False)
-    caption = f"{title}: error {layer.error:.2%}, r = {layer.correlation:.3f}"
+    caption = f"{title}: error {layer.error:.2%}, r={layer.correlation:.3f}"
     return _small(pictures.rendered(figure, caption, 250))
 
 
