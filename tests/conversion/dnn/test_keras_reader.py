@@ -243,7 +243,9 @@ def test_keras_2_nests_models_and_records_tensorflow_operators(tmp_path, assert_
         entry("InputLayer", "x", batch_input_shape={"class_name": "__tuple__", "items": [None, 3]}),
         entry("TFOpLambda", "half", ["x", 0, 0, {"y": 2.0}], function="math.truediv"),
         entry("Functional", "base", [["half", 0, 0, {"training": False}]], layers=inner, **ends),
-        entry("TFOpLambda", "sum", ["base", 1, 0, {"y": ["x", 0, 0]}], function="__operators__.add"),
+        entry(
+            "TFOpLambda", "sum", ["base", 1, 0, {"y": ["x", 0, 0]}], function="__operators__.add"
+        ),
     ]
     ends = {"input_layers": [["x", 0, 0]], "output_layers": [["sum", 0, 0]]}
     kernel, x = samples((3,)).T, samples((3,))
