@@ -95,7 +95,7 @@ def survey_data(data: Dataset, progress: Callable[[int, int], None] | None = Non
         "range": [ranges[finite].min(), ranges[finite].max()] if finite.any() else None,
         "samples_not_finite": int((~finite).sum()),
     }
-    if data.labels is None or data.labels.ndim == 1:
+    if data.labels is None or data.label_kind != "masks" or data.labels.ndim != 3:
         return Survey(facts)
     labels = (data.labels[index] for index in range(len(data)))
     masks = sum(np.asarray(mask > 0, np.int32) for mask in labels) / len(data)
@@ -103,7 +103,7 @@ def survey_data(data: Dataset, progress: Callable[[int, int], None] | None = Non
 
 
 def _class_counts(data: Dataset) -> dict[str, int]:
-    if data.labels is None or data.labels.ndim != 1:
+    if data.labels is None or data.label_kind != "classes":
         return {}
     counts = dict(zip(*np.unique(data.labels, return_counts=True), strict=True))
     names = dict(enumerate(data.class_names)) or {label: str(label) for label in counts}

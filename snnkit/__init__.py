@@ -13,7 +13,7 @@ _EXPORTS = {
     "Network": "network",
     "SnnkitError": "errors",
     "attack": "attacks.single",
-    "convert": "conversion",
+    "convert": "report.conversion",
     "evaluate": "evaluation",
     "export": "model.exchange",
     "harden": "attacks.defence",
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from snnkit.attacks.defence import harden as harden
     from snnkit.attacks.robustness import robustness as robustness
     from snnkit.attacks.single import attack as attack
-    from snnkit.conversion import convert as convert
     from snnkit.datasets import load_data as load_data
     from snnkit.datasets.formats import read_events as read_events
     from snnkit.datasets.formats import read_recording as read_recording
@@ -47,6 +46,7 @@ if TYPE_CHECKING:
     from snnkit.model.exchange import export as export
     from snnkit.network import Network as Network
     from snnkit.recipes.training import train as train
+    from snnkit.report.conversion import convert as convert
 else:
     __all__ = list(_EXPORTS)
 

@@ -54,7 +54,11 @@ def convert(
     watch: Callable[[Diagnosis], None] | None = None,
     **file_options: Any,
 ) -> Model:
-    """Convert a torch module or an ONNX file to a spiking model.
+    """Convert a DNN to a spiking model.
+
+    `dnn` is a torch module, a Keras, ONNX or .pt2 file, or "package.module:factory", for which
+    `weights` names a state dict or safetensors. `task` says what its outputs mean. `watch` is given
+    the diagnosis, even of a conversion that then fails.
 
     `calibration` is an array, `(x, y)`, a torch data set or loader, or a path. `coding` is "rate",
     "graded", or "auto": whichever takes the fewest operations and loses at most `tolerance` points
@@ -88,7 +92,8 @@ def convert(
         calibration, split, limit = front.frames, None, None
     source = open_dnn(dnn, weights)
     graph, dataset = open_inputs(source, calibration, split=split, limit=limit, seed=seed)
-    goal = task_of(task, graph.output.shape, dataset)
+    exact = coding == "graded" and input == "graded"
+    goal = task_of(task, graph.output.shape, dataset, exact)
     dataset = goal.labelled(dataset)
     layers = lower(graph)
     data = calibrate(
@@ -99,10 +104,10 @@ def convert(
             f"choosing a coding needs at least {MIN_SAMPLES} samples, got {len(dataset)}; "
             "give more, or name a coding"
         )
+    goal, scaled = goal.standardised(graph, data)
     if input != "graded":
-        graph, data = on_intensities(graph, data)
-        layers = lower(graph)
-    bench = Bench(graph, layers, data, goal)
+        scaled, data = on_intensities(scaled, data)
+    bench = Bench(scaled, layers if scaled is graph else lower(scaled), data, goal)
 
     def passes(trial: Trial) -> bool:
         return trial.comparison.loss_bound <= tolerance / 100
@@ -134,12 +139,12 @@ def convert(
         if not best.fit.model.sends_changes:
             message = "no layer has enough synapses to gain by sending changes, so all stay graded"
             warnings.warn(message, SnnkitWarning, stacklevel=2)
+    diagnosis = Diagnosis.of(bench, best, trials, tolerance)
     if watch:
-        watch(Diagnosis.of(bench, best, trials, tolerance))
+        watch(diagnosis)
     if coding == "auto" and not passes(best):
         raise ConversionError(failure(bench, best, tolerance))
-    if data.outlier and not passes(best):
-        warnings.warn(f"calibration {data.outlier}", SnnkitWarning, stacklevel=2)
+    diagnosis.warn()
 
     facts = best.to_dict() | {"within_tolerance": passes(best), "tolerance": tolerance}
     if best.coding.kind == "rate":

@@ -1,4 +1,4 @@
-"""`convert` as users call it: the conversion, with its warnings and its report."""
+"""`convert` as users call it: the conversion, and its report."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from snnkit.model import Model
 def convert(dnn: Any, calibration: Any, *, report: PathLike | None = None, **options: Any) -> Model:
     """Convert a DNN to a spiking model. `options` are those of `snnkit.conversion.convert`.
 
-    `dnn` is a torch module, a Keras, ONNX or .pt2 file, or "package.module:factory".
     With `report`, a page that sets each layer beside the DNN's is written there, even if no coding
     is within the tolerance. A named coding that is not comes with a warning that says why.
     """
@@ -25,17 +24,12 @@ def convert(dnn: Any, calibration: Any, *, report: PathLike | None = None, **opt
         if is_slayer(dnn):
             raise OptionError("a SLAYER module is taken as it is, so there is nothing to report")
         check_writable(report, dnn, calibration, options.get("weights"))
-    found: list[Diagnosis] = []
 
     def watch(diagnosis: Diagnosis) -> None:
-        found.append(diagnosis)
         if report:
             from snnkit.report.diagnosis import diagnosis_page  # matplotlib is slow to load
 
             name = Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__
             diagnosis_page(name, diagnosis, options.get("progress")).save(report)
 
-    model = conversion.convert(dnn, calibration, watch=watch, **options)
-    for diagnosis in found:
-        diagnosis.warn()
-    return model
+    return conversion.convert(dnn, calibration, watch=watch, **options)

@@ -88,7 +88,7 @@ def _frames(
 
 def _examples(data: Dataset) -> Iterable[Picture]:
     """Samples spread evenly within each class."""
-    labels = data.labels
+    labels = None if data.label_kind == "values" else data.labels
     classes = labels if labels is not None and labels.ndim == 1 else np.zeros(len(data), int)
     kinds = np.unique(classes)[:_EXAMPLES]
     has_masks = labels is not None and labels.ndim > 1

@@ -56,7 +56,7 @@ def _sentence(text: str) -> str:
 
 
 def _errors(layers: list[LayerFinding], marked: LayerFinding | None) -> Picture:
-    figure, axes = pictures._axes("", "error")
+    figure, axes = pictures.labelled_axes("", "error")
     colours = [_ORANGE if layer is marked else _BLUE for layer in layers]
     errors = [layer.error for layer in layers]
     axes.bar(range(len(layers)), errors, color=colours)
@@ -75,7 +75,7 @@ def _errors(layers: list[LayerFinding], marked: LayerFinding | None) -> Picture:
 def _durations(found: Diagnosis, swept: Sweep) -> Picture:
     best = found.best
     key = next(key for key in _SCORES if getattr(best.comparison, key) is not None)
-    figure, axes = pictures._axes("steps", _SCORES[key])
+    figure, axes = pictures.labelled_axes("steps", _SCORES[key])
     for (coding, curve), colour in zip(swept.curves.items(), (_BLUE, _GREY), strict=False):
         values = [getattr(point, key) for point in curve.values()]
         axes.plot(list(curve), values, ".-", color=colour, label=_family(coding))

@@ -62,7 +62,7 @@ def animation(frames: Pixels, width: int, caption: str = "", frame_ms: int = 80)
 def curves(
     x: ArrayLike, lines: Mapping[str, ArrayLike], labels: tuple[str, str], caption: str = ""
 ) -> Picture:
-    figure, axes = _axes(*labels)
+    figure, axes = labelled_axes(*labels)
     axes.set_prop_cycle(color=[_ON, _OFF, *list(TABLEAU_COLORS)[2:]])
     for name, y in lines.items():
         axes.plot(x, y, label=name, marker="o" if np.size(x) < 3 else "")
@@ -72,21 +72,21 @@ def curves(
 
 
 def histogram(values: ArrayLike, labels: tuple[str, str], caption: str = "") -> Picture:
-    figure, axes = _axes(*labels)
+    figure, axes = labelled_axes(*labels)
     axes.hist(values, bins=40, color=_OFF)
     return rendered(figure, caption)
 
 
 def heat_map(values: NDArray[Any], label: str, caption: str = "") -> Picture:
     """Draw one value a pixel. The scale stops short of the top, which hot pixels would set."""
-    figure, axes = _axes("x", "y")
+    figure, axes = labelled_axes("x", "y")
     top = np.percentile(values[values > 0], 99.5) if values.any() else 1
     drawn = axes.imshow(values, cmap="magma", vmin=0, vmax=top)
     figure.colorbar(drawn, label=label, extend="max" if values.max() > top else "neither")
     return rendered(figure, caption)
 
 
-def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
+def labelled_axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
     figure = Figure((_PLOT_WIDTH / _DPI, 3.4), layout="constrained")
     axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)

@@ -42,8 +42,8 @@ def regressor():
     torch.manual_seed(0)
     dnn = nn.Sequential(nn.Flatten(), nn.Linear(64, 24), nn.ReLU(), nn.Linear(24, 3)).eval()
     with torch.no_grad():
-        dnn[3].weight *= torch.tensor([[10.0], [3], [1]])
-        dnn[3].bias[:] = torch.tensor([0, 3, 0])
+        dnn[3].weight *= torch.tensor([[100.0], [1], [0.1]])
+        dnn[3].bias[:] = torch.tensor([0, 300, 0])
     y = answers(dnn) + np.random.default_rng(1).normal(size=(len(X), 3)) * [1, 0.01, 0.001]
     return dnn, y, snnkit.convert(dnn, (X, y))
 
