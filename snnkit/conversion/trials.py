@@ -114,10 +114,10 @@ class Bench:
         """The share of its error at which a trial would pass, or 0 if splitting cannot reach it."""
         assert trial.outputs is not None
         wanted = self._wanted.reshape(trial.outputs.shape)
+        errors = trial.outputs - wanted
 
         def would_pass(share: float) -> bool:
-            outputs = wanted + share * (trial.outputs - wanted)
-            return passes(replace(trial, comparison=self._compare(outputs)))
+            return passes(replace(trial, comparison=self._compare(wanted + share * errors)))
 
         low, high = _FINEST / max(trial.comparison.output_error, _FINEST), 1.0
         if not would_pass(low):
