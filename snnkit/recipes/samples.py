@@ -55,9 +55,8 @@ def open_samples(
         raise DataError(f"{whole.name} has only a test split; to train on it, give --split test")
     if whole.labels is None:
         raise DataError(f"{whole.name} has no labels to learn from")
-    if (found := whole.label_kind) != (
-        wanted := "masks" if recipe.readout == "mask" else "classes"
-    ):
+    wanted = "masks" if recipe.readout == "mask" else "classes"
+    if (found := whole.label_kind) != wanted:
         raise DataError(f"the recipe learns {wanted}, but {whole.name} is labelled with {found}")
     stage = _stage(recipe, whole)
     shape = stage.shape if stage else _image_shape(whole)
