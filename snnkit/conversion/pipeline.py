@@ -114,10 +114,7 @@ def convert(
 
     trials: list[Trial] = []
     for candidate in codings:
-        rivals = [t.operations for t in trials if passes(t)]
-        if candidate.kind == "rate":  # it only adds noise to graded coding, so must win on cost
-            rivals += [t.operations for t in trials if t.coding.kind == "graded"][-1:]
-        if rivals and _fewest_operations(candidate, trials) >= min(rivals):
+        if _cannot_win(candidate, trials, passes, tolerance):
             continue
         if progress:
             progress(description=f"Trying {candidate}")
@@ -166,11 +163,30 @@ def convert(
     return replace(model, class_names=dataset.class_names * named, provenance=facts)
 
 
+def _cannot_win(
+    coding: Coding, trials: Sequence[Trial], passes: Callable[[Trial], bool], tolerance: float
+) -> bool:
+    """Whether the trials so far show that `coding` is not worth building."""
+    rivals = [t.operations for t in trials if passes(t)]
+    if coding.kind == "rate":
+        if any(t.fit.split for t in trials):
+            return True  # it has the eight-bit weights that were too coarse, and cannot be split
+        if rivals and (last := trials[-1]).coding.kind == "rate":
+            # At best the error falls as the steps grow, and the loss with the error's square.
+            least_loss = last.comparison.loss_bound * (last.coding.steps / coding.steps) ** 2
+            if least_loss > tolerance / 100:
+                return True
+        # It only adds noise to graded coding, so must win on cost.
+        rivals += [t.operations for t in trials if t.coding.kind == "graded"][-1:]
+    return bool(rivals) and _fewest_operations(coding, trials) >= min(rivals)
+
+
 def _fewest_operations(coding: Coding, trials: Sequence[Trial]) -> float:
     """What `coding` will cost at least, to judge by the trials so far, which had fewer steps."""
     last = trials[-1]
-    # The input is sent at every step, and more steps bring no fewer spikes after it.
+    # The input is sent at every step. Binary spikes after it grow almost as the steps do.
     later = (last.operations - last.input_operations) * (last.coding.kind == coding.kind)
+    later *= (coding.steps / last.coding.steps) ** (0.5 if coding.kind == "rate" else 0)
     return last.input_operations / last.coding.steps * coding.steps + later
 
 

@@ -136,7 +136,7 @@ class Bench:
 
     def finetuned(self, trial: Trial, epochs: int, progress: Callable[..., None] | None) -> Trial:
         """Give a `secured` trial as it is after its best epoch that overflows on no sample."""
-        stages, epochs = finetune(trial.fit, self.dnn, self.data, epochs, progress)
+        stages, epochs = finetune(trial.fit, self.dnn, self.data, epochs, progress, self.task)
         for stage in reversed(stages):
             measured = measure(stage.model, self.data.held_out)
             if not (
