@@ -25,6 +25,7 @@ COMMANDS = (
     "verify",
     "deploy",
     "robustness",
+    "faults",
     "inspect",
     "export",
     "filter",

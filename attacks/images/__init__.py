@@ -1,0 +1,1 @@
+"""Attacks that turn an image into an image."""
