@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -41,9 +42,17 @@ class Attack(specs.Named, ABC):
     def propose(self, target: Target) -> Any:
         """A changed copy of `target.sample`, which stays as it is."""
 
+    def propose_all(self, targets: Sequence[Target]) -> Sequence[Any]:
+        """What `propose` gives for each. An attack that gains by batches overrides this."""
+        return [self.propose(target) for target in targets]
+
     @abstractmethod
-    def enforce(self, clean: Any, proposed: Any) -> tuple[Any, Changes]:
-        """Cut a proposal down to the budget, and count what then differs from `clean`."""
+    def enforce(self, clean: Any, proposed: Any) -> tuple[Any, Any]:
+        """Cut a proposal down to the budget, and measure what then differs from `clean`."""
+
+    def held(self, target: Target, proposed: Any) -> tuple[Any, Any]:
+        """`enforce`, as the harness calls it."""
+        return self.enforce(target.sample, proposed)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,5 +86,6 @@ def check_added(attack: Attack, events: int) -> None:
     if events > MAX_EVENTS:
         raise DataError(
             f"attack {attack.name} would add {events:,} events to the recording, and the most is "
-            f"{MAX_EVENTS:,}; take a shorter recording or a longer step"
+            f"{MAX_EVENTS:,}; take a shorter recording or a longer step, or choose other "
+            "rows with --attack"
         )

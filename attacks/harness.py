@@ -65,7 +65,7 @@ class Harness:
         if label is None and attack.asks:
             label = self._target(self.victim, sample, None).truth
         target = self._target(seen, sample, label)
-        held, changes = attack.enforce(target.sample, attack.propose(target))
+        held, changes = attack.held(target, attack.propose(target))
         return Attempt(held, changes, target.queries)
 
     def judge(self, attempt: Attempt, sample: Any, label: Any = None) -> Outcome:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.attacks.changes import edited
+from snnkit.attacks.images.pixels import Pixels
 from snnkit.attacks.overlay import Overlay
 from snnkit.attacks.victim import Victim
 from snnkit.events import Events, Recording
@@ -38,6 +39,11 @@ class Target:
         self.queries = 0
         """Forward passes so far, with or without a gradient."""
         self._label = label
+
+    @property
+    def pixels(self) -> Pixels:
+        """The valid range and the layout of an image."""
+        return self.victim.pixels
 
     @cached_property
     def clean_values(self) -> NDArray[np.float64]:

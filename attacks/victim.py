@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.attacks import lanes
+from snnkit.attacks.images.pixels import Pixels
 from snnkit.datasets import Dataset
 from snnkit.datasets.dataset import each
+from snnkit.encoding.images import ImageEncoder, fit_images
 from snnkit.engine import Engine
 from snnkit.errors import OptionError
 from snnkit.events import Recording, as_recording
@@ -26,7 +28,7 @@ _MOST_AT_ONCE = 64
 class Victim:
     """The real pipeline: filters, encoder, engine and readout."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, pixels: Pixels | None = None) -> None:
         if isinstance(model.readout, Values | PixelClasses):
             gives = "real values" if isinstance(model.readout, Values) else "a class for each pixel"
             raise OptionError(
@@ -34,6 +36,7 @@ class Victim:
             )
         self.model = lanes.on_events(model)
         self.engine = Engine(model.network)
+        self.pixels = pixels or Pixels(model.encoder.shape)
         self.shared: dict[object, Any] = {}
         """What attacks build from the network once, such as its differentiable twin."""
 
@@ -54,6 +57,8 @@ class Victim:
         if framer := lanes.framer_of(self.model):
             return framer.in_view(sample)
         sensor = self.model.encoder.sensor
+        if isinstance(self.model.encoder, ImageEncoder) and not intake.is_events(sample):
+            return fit_images(np.asarray(sample)[None], self.model.encoder.shape)[0]
         if not sensor or not intake.is_events(sample):
             return sample
         seen = as_recording(sample, sensor)
