@@ -17,6 +17,7 @@ from snnkit.files import check_writable
 @click.argument("recipe")
 @click.argument("data", type=options.PATH)
 @options.output
+@click.option("--dnn", type=options.PATH, help="Also save the DNN of a [convert] recipe, as .pt2.")
 @click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="[default: the recipe's]")
 @click.option(
     "--set", metavar="KEY=VALUE", multiple=True, help="Change the recipe, as in training.lr=0.01."
@@ -46,7 +47,7 @@ def train(recipe: str, data: Path, report: Path | None, as_json: bool, **setting
     from snnkit.training.team import is_leader
 
     if report:
-        check_writable(report, recipe, data, settings["output"])
+        check_writable(report, recipe, data, settings["output"], settings["dnn"])
     if not is_leader():
         snnkit.train(recipe, data, **settings)
         return
@@ -62,7 +63,8 @@ def train(recipe: str, data: Path, report: Path | None, as_json: bool, **setting
     from snnkit.report.facts import provenance_rows
 
     output.print_table(provenance_rows(model.provenance))
-    click.echo(f"Wrote {settings['output']}")
+    for path in filter(None, (settings["output"], settings["dnn"])):
+        click.echo(f"Wrote {path}")
 
 
 def _print_epoch(epoch: Any) -> None:

@@ -12,15 +12,13 @@ from numpy.typing import NDArray
 
 from snnkit import network as net
 from snnkit.engine import Engine
-from snnkit.errors import NetworkError, OptionError
 from snnkit.network import Connection, Network, Population, limits
-from snnkit.recipes.layers import Conv, Dense, Dropout, Pool, check_weights
+from snnkit.recipes.layers import Conv, Dense, Dropout, Pool, Shape, blamed_on
 from snnkit.recipes.recipe import Neurons, Recipe
 from snnkit.training import Rule, Slayer
 from snnkit.training.rules import Averaging
 from snnkit.training.trainable import GRADED_UNIT
 
-Shape = tuple[int, ...]
 _POOL_BITS = 15
 _LEVELS = limits.DECAY.high + 1
 
@@ -49,20 +47,14 @@ def build(
 ) -> Blueprint:
     """`source` is the input, whose spike of `unit` means 1. `probe` is a batch of its spikes."""
     plan, rng = Blueprint([source], spike_units={source.name: unit}), np.random.default_rng(seed)
-    layers = recipe.architecture()
-    for index, layer in enumerate(layers):
-        try:
-            if isinstance(layer, Dropout):
-                plan.dropout[plan.populations[-1].name] = layer.p
-            else:
-                assert isinstance(layer, Conv | Dense | Pool)
-                _add(plan, recipe, layer, outputs, index == len(layers) - 1, probe, rng)
-        except (NetworkError, OptionError) as error:
-            raise OptionError(f"layers.{index} ({recipe.layers[index]}): {error}") from None
-    if math.prod(shape := plan.populations[-1].shape) != math.prod(outputs) or (
-        len(outputs) > 1 and shape != outputs
-    ):
-        raise OptionError(f"the last layer gives shape {shape}, but the labels need {outputs}")
+    layers, shapes = recipe.architecture(), recipe.shapes(source.shape, outputs)
+    for index, (layer, shape) in enumerate(zip(layers, shapes, strict=True)):
+        if isinstance(layer, Dropout):
+            plan.dropout[plan.populations[-1].name] = layer.p
+            continue
+        assert isinstance(layer, Conv | Dense | Pool)
+        with blamed_on(index, recipe.layers[index]):
+            _add(plan, recipe, layer, shape, index == len(layers) - 1, probe, rng)
     return plan
 
 
@@ -70,7 +62,7 @@ def _add(
     plan: Blueprint,
     recipe: Recipe,
     layer: Conv | Dense | Pool,
-    outputs: Shape,
+    shape: Shape,
     last: bool,
     probe: NDArray[Any],
     rng: np.random.Generator,
@@ -79,8 +71,6 @@ def _add(
     name = f"{type(layer).__name__.lower()}{len(plan.populations)}"
     # A ReLU on the outputs would let a class die for good.
     kind = layer.neuron or ("linear" if last and settings.kind == "graded" else settings.kind)
-    if not isinstance(layer, Dense) and len(source.shape) != 3:
-        raise OptionError(f"it needs images, but its input has shape {source.shape}")
     spiking, below = kind == "lif", plan.spike_units[source.name]
     neuron = _lif(settings) if spiking else net.Graded(relu=kind == "graded")
     unit = settings.scale if spiking else GRADED_UNIT
@@ -91,7 +81,7 @@ def _add(
         weight = layer.weight * settings.threshold * scale if spiking else 1
         spare = max(0, math.ceil(math.log2(max(weight, 1) / limits.ONE_SIGNED_WEIGHT.high)))
         exp = exp + spare if spiking else 0
-        connection, shape, area = _pool(layer, source, name, round(weight / 2**spare), exp)
+        connection, area = _pool(layer, source, name, shape, round(weight / 2**spare), exp)
         plan.pools.append(name)
         if not spiking:
             # A large pool scales its sum down, or the next layer's exponent could not.
@@ -101,7 +91,7 @@ def _add(
         elif not isinstance(rule, Slayer):  # whose tails reach a silent pool by themselves
             rule = Averaging(scale=1 / (layer.weight * area))
     else:
-        connection, shape = _weighted(layer, source, name, outputs, exp)
+        connection = _weighted(layer, source, name, shape, exp)
         if isinstance(layer, Dense) and layer.width is not None:
             rule = replace(rule, width=layer.width)
         elif last:  # a wide surrogate lets an output that has fallen silent wake again
@@ -124,7 +114,7 @@ def _add(
         if not spiking:  # its input will be about normal, so this bias gives that rate
             bias = round(unit * NormalDist().inv_cdf(settings.rate))
             plan.populations[-1] = Population(name, shape, net.Graded(kind == "graded", bias=bias))
-    elif spiking:
+    elif spiking and settings.tune:
         _tune(plan, real, probe, settings.rate)
 
 
@@ -135,43 +125,32 @@ def _lif(settings: Neurons) -> net.LIF:
 
 
 def _weighted(
-    layer: Conv | Dense, source: Population, name: str, outputs: Shape, exp: int
-) -> tuple[Connection, Shape]:
-    """The layer's connection, with weights of 0, and the shape that it gives."""
+    layer: Conv | Dense, source: Population, name: str, shape: Shape, exp: int
+) -> Connection:
+    """The layer's connection, with weights of 0."""
     if isinstance(layer, Dense):
-        shape = (layer.units,) if layer.units else outputs
-        return net.Dense(
-            source.name, name, _zeros(math.prod(shape), source.size), weight_exp=exp
-        ), shape
-    weights = _zeros(layer.channels, source.shape[0] // layer.groups, layer.kernel, layer.kernel)
+        matrix = np.zeros((math.prod(shape), source.size), np.int32)
+        return net.Dense(source.name, name, matrix, weight_exp=exp)
+    size = layer.channels, source.shape[0] // layer.groups, layer.kernel, layer.kernel
     geometry = {"stride": layer.stride, "padding": layer.margin, "groups": layer.groups}
-    conv = net.Conv(source.name, name, weights, weight_exp=exp, **geometry)
-    if min(shape := conv.output_shape(source.shape)) < 1:
-        raise OptionError(f"its kernel is larger than its input, of shape {source.shape}")
-    return conv, shape
-
-
-def _zeros(*shape: int) -> NDArray[np.int32]:
-    check_weights(math.prod(shape))
-    return np.zeros(shape, np.int32)
+    return net.Conv(source.name, name, np.zeros(size, np.int32), weight_exp=exp, **geometry)
 
 
 def _pool(
-    layer: Pool, source: Population, name: str, weight: int, exp: int
-) -> tuple[Connection, Shape, int]:
-    """The connection, the shape that it gives, and the pixels in one pool."""
+    layer: Pool, source: Population, name: str, shape: Shape, weight: int, exp: int
+) -> tuple[Connection, int]:
+    """The connection, and the pixels in one pool."""
     channels, height, width = source.shape
     tall, wide = (layer.size, layer.size) if layer.size else (height, width)
-    shape = channels, -(-height // tall), -(-width // wide)
     if not height % tall and not width % wide:
         weights, stride = np.full((channels, 1, tall, wide), weight), (tall, wide)
         conv = net.Conv(source.name, name, weights, weight_exp=exp, stride=stride, groups=channels)
-        return conv, shape, tall * wide
+        return conv, tall * wide
     c, y, x = np.indices(source.shape).reshape(3, -1)
     targets = np.ravel_multi_index((c, y // tall, x // wide), shape)
     ends: dict[str, Any] = {"sources": np.arange(source.size), "targets": targets}
     sparse = net.Sparse(source.name, name, np.full(source.size, weight), weight_exp=exp, **ends)
-    return sparse, shape, tall * wide
+    return sparse, tall * wide
 
 
 def _with_weights(connection: Connection, real: NDArray[Any]) -> Connection:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import io
 import math
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,14 @@ from snnkit.conversion.coding import candidates, check_tolerance
 from snnkit.datasets import Dataset
 from snnkit.encoding import Encoder, GradedImage
 from snnkit.errors import OptionError
+from snnkit.files import PathLike, atomic_path, check_writable
 from snnkit.model import Model, evaluate, intake
-from snnkit.recipes.layers import Conv, Dense, Dropout, Layer, Pool, check_weights
+from snnkit.recipes.layers import Conv, Dense, Dropout, Layer, MaxPool, Pool, Shape
 from snnkit.recipes.lessons import Feed, Lesson
 from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Samples
 from snnkit.training import Activity
 
-Shape = tuple[int, ...]
 _CALIBRATION_SAMPLES = 8192
 """A few more than conversion fits to and judges on."""
 _WINDOWS_AT_ONCE = 256
@@ -35,11 +37,11 @@ class DnnCourse:
 
     def __init__(self, recipe: Recipe, samples: Samples, seed: int, kernels: str) -> None:
         self._options = _conversion_options(recipe, samples, kernels)
-        self._samples, self._seed = samples, seed
-        self._plain = GradedImage(samples.shape, 1, 1, std=samples.peak())
+        self._samples, self._seed, self._peak = samples, seed, samples.peak()
+        self._plain = GradedImage(samples.shape, 1, 1, std=self._peak)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            self.module = _Dnn(recipe, samples.shape, math.prod(samples.outputs))
+            self.module = _Dnn(recipe, samples.shape, samples.outputs)
         # In these units the lesson's mean over neurons and layers is the thesis's sum over both.
         sizes = self.module.rectified
         units = {name: 1 / (size * len(sizes)) for name, size in sizes.items()}
@@ -47,14 +49,32 @@ class DnnCourse:
         feed = Feed(recipe, samples, self._inputs)
         self.lesson = Lesson(recipe, feed, values, 1, units, self._validate)
 
+    def dnn(self) -> nn.Module:
+        """A copy of the DNN as it is now, which takes images or frames in their own units."""
+        layers = copy.deepcopy(self.module.layers).cpu().eval().requires_grad_(False)
+        # Only pools and dropout can come before the first weights, and a scale passes through both.
+        weighted = (m for m in layers.modules() if isinstance(m, nn.Conv2d | nn.Linear))
+        if first := next(weighted, None):
+            first.weight /= self._peak
+        return layers
+
+    def save_dnn(self, path: PathLike) -> None:
+        """As a `torch.export` archive, for batches of any size."""
+        example = torch.zeros(2, *self._samples.shape)
+        batch = {0: torch.export.Dim.DYNAMIC}
+        program = torch.export.export(self.dnn(), (example,), dynamic_shapes=(batch,))
+        # Python's own file reports a full disk as an OSError, which torch's writer does not.
+        torch.export.save(program, archive := io.BytesIO())
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(archive.getbuffer())
+
     def model(self) -> Model:
         """The DNN as it is now, converted on the training data."""
         samples = self._samples
         model = convert(
-            copy.deepcopy(self.module.layers).cpu().eval(),
+            self.dnn(),
             samples.train,
             encoder=samples.stage,
-            std=self._plain.std,
             limit=_CALIBRATION_SAMPLES,
             seed=self._seed,
             **self._options,
@@ -86,21 +106,34 @@ class DnnCourse:
         return None if data is None else self.dnn_accuracy(data)
 
 
+def check_dnn_path(
+    path: PathLike, recipe: Recipe, output: PathLike | None, *inputs: object
+) -> None:
+    """Refuse now what `save_dnn` could refuse only after the training."""
+    if not recipe.convert:
+        raise OptionError("this recipe has no [convert], so it trains no DNN to save")
+    if Path(path).suffix.casefold() != ".pt2":
+        raise OptionError(f"the DNN is saved by torch.export, so {path} must end in .pt2")
+    if torch.__version__ < "2.9":  # Its older archives are pickles, which conversion does not open.
+        raise OptionError(f"saving the DNN needs torch 2.9 or later, got {torch.__version__}")
+    if output and Path(path).resolve() == Path(output).resolve():
+        raise OptionError(f"the model and the DNN cannot both be saved to {path}")
+    check_writable(path, *inputs)
+
+
 class _Dnn(nn.Module):
     """Runs like a `Trainable` of one step. `rectified` is the size of each layer with a ReLU."""
 
-    def __init__(self, recipe: Recipe, shape: Shape, classes: int) -> None:
+    def __init__(self, recipe: Recipe, shape: Shape, outputs: Shape) -> None:
         super().__init__()
         self.layers, self.rectified = nn.Sequential(), dict[str, int]()
         self._noise = recipe.training.noise
         layers = recipe.architecture()
         weighted = [i for i, layer in enumerate(layers) if isinstance(layer, Conv | Dense)]
+        shapes = [shape, *recipe.shapes(shape, outputs)]
         for index, layer in enumerate(layers):
-            try:
-                block = nn.Sequential(*_linear_part(layer, shape, classes))
-            except OptionError as error:
-                raise OptionError(f"layers.{index} ({recipe.layers[index]}): {error}") from None
-            shape = tuple(block(torch.zeros(1, *shape)).shape[1:])
+            shape = shapes[index + 1]
+            block = nn.Sequential(*_linear_part(layer, shapes[index], shape))
             name = f"{type(layer).__name__.lower()}{index + 1}"
             if isinstance(layer, Conv | Dense) and index != weighted[-1]:
                 if recipe.neuron.normalise:
@@ -109,10 +142,6 @@ class _Dnn(nn.Module):
                     block.append(nn.ReLU())
                     self.rectified[name] = math.prod(shape)
             self.layers.add_module(name, block)
-        if math.prod(shape) != classes:
-            raise OptionError(
-                f"the last layer gives shape {shape}, but the labels need ({classes},)"
-            )
         self.layers.add_module("output", nn.Flatten())
 
     def run(self, x: Tensor) -> Activity:
@@ -130,25 +159,19 @@ class _Dnn(nn.Module):
         """Floats have no range to keep to."""
 
 
-def _linear_part(layer: Layer, shape: Shape, classes: int) -> list[nn.Module]:
-    """The modules of `layer` that come before any normalisation and ReLU."""
+def _linear_part(layer: Layer, given: Shape, shape: Shape) -> list[nn.Module]:
+    """The modules that make `shape` of `given`, before any normalisation and ReLU."""
     if isinstance(layer, Dropout):
         return [nn.Dropout(layer.p)]
     if isinstance(layer, Dense):
-        check_weights(math.prod(shape) * (units := layer.units or classes))
-        return [nn.Flatten(), nn.Linear(math.prod(shape), units)]
-    if len(shape) != 3:
-        raise OptionError(f"it needs images, but its input has shape {shape}")
-    channels, height, width = shape
+        return [nn.Flatten(), nn.Linear(math.prod(given), math.prod(shape))]
+    if isinstance(layer, MaxPool):
+        return [nn.MaxPool2d(layer.size)]
+    channels, height, width = given
     if isinstance(layer, Pool):
         window = (min(layer.size or height, height), min(layer.size or width, width))
         return [nn.AvgPool2d(window, ceil_mode=True)]
     assert isinstance(layer, Conv)
-    if layer.kernel > min(height, width) + 2 * layer.margin:
-        raise OptionError(f"its kernel is larger than its input, of shape {shape}")
-    if channels % layer.groups or layer.channels % layer.groups:
-        raise OptionError(f"groups must divide both {channels} and {layer.channels} channels")
-    check_weights(layer.channels * channels // layer.groups * layer.kernel**2)
     geometry = layer.kernel, layer.stride, layer.margin
     return [nn.Conv2d(channels, layer.channels, *geometry, groups=layer.groups)]
 

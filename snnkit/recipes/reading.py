@@ -22,7 +22,7 @@ _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", 
 
 
 def read_recipe(source: Recipe | PathLike, settings: Mapping[str, Any] | None = None) -> Recipe:
-    """`settings` changes values by their keys, such as `training.lr` or `layers.0`."""
+    """`settings` changes values by their keys, such as `layers.0` or `input.steps`."""
     if isinstance(source, Recipe):
         tree, name = _lists(asdict(source)), "the recipe"
     else:
@@ -61,11 +61,25 @@ def _assign(tree: Any, key: str, value: Any) -> None:
         raise OptionError(f"there is no key {key}")
 
     *parents, last = key.split(".")
-    for part in parents:
+    for depth, part in enumerate(parents, 1):
         if isinstance(tree, dict) and tree.get(part) is None:
             tree[part] = {}
+        if depth == len(parents) and isinstance(spec := tree[place(tree, part)], str):
+            tree[place(tree, part)] = _with_setting(spec, last, value)
+            return
         tree = tree[place(tree, part)]
     tree[place(tree, last)] = _lists(value)
+
+
+def _with_setting(spec: str, key: str, value: Any) -> str:
+    """A SPEC with one of its settings changed, or added."""
+    name, _, settings = spec.partition(":")
+    others = [
+        setting
+        for setting in filter(str.strip, settings.split(","))
+        if setting.partition("=")[0].strip().casefold() != key.casefold()
+    ]
+    return f"{name}:{','.join([*others, f'{key}={value}'])}"
 
 
 def _lists(value: Any) -> Any:

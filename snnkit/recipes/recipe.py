@@ -13,7 +13,7 @@ from snnkit.encoding import (
 )
 from snnkit.errors import OptionError
 from snnkit.filters import chain
-from snnkit.recipes.layers import LAYERS, Dropout, Layer, NeuronKind
+from snnkit.recipes.layers import LAYERS, Dropout, Layer, MaxPool, NeuronKind, Shape, blamed_on
 from snnkit.training.augmentation import Augmentation
 from snnkit.training.loop import Optimisation
 from snnkit.training.losses import LOSSES, Loss
@@ -26,6 +26,8 @@ class Neurons:
 
     The decays are the shares of the current and the voltage that are lost in a step. `rate` is how
     often a layer fires at the start, if it is spiking and not normalised, or graded and normalised.
+    Without `tune`, a spiking layer's first weights are not scaled to that rate, so that they are
+    the same for every threshold.
     """
 
     kind: NeuronKind = "lif"
@@ -35,6 +37,7 @@ class Neurons:
     scale: int = 256
     normalise: bool = False
     rate: float = 0.1
+    tune: bool = True
 
     def __post_init__(self) -> None:
         _check(self, ("current_decay", "voltage_decay"), 0, 1)
@@ -103,6 +106,12 @@ class Recipe:
         layers = self.architecture()
         if not layers or isinstance(layers[-1], Dropout):
             raise OptionError("layers must end with a layer of neurons")
+        for index, layer in enumerate(layers):
+            if isinstance(layer, MaxPool) and not self.convert:
+                raise OptionError(
+                    f"layers.{index}: maxpool is for a DNN, which [convert] trains; "
+                    "spiking layers take pool"
+                )
         if self.codes_images:
             # `graded` is listed only so that an error offers it.
             specs.parse(self.input, {"graded": GradedImage} | SPIKE_CODES, "input", shape=(1,))
@@ -129,6 +138,16 @@ class Recipe:
             except OptionError as error:
                 raise OptionError(f"layers.{index}: {error}") from None
         return layers
+
+    def shapes(self, shape: Shape, outputs: Shape) -> list[Shape]:
+        """What each layer gives for input of `shape`. The last must suit labels of `outputs`."""
+        shapes = []
+        for index, layer in enumerate(self.architecture()):
+            with blamed_on(index, self.layers[index]):
+                shapes.append(shape := layer.output_shape(shape, outputs))
+        if math.prod(shape) != math.prod(outputs) or (len(outputs) > 1 and shape != outputs):
+            raise OptionError(f"the last layer gives shape {shape}, but the labels need {outputs}")
+        return shapes
 
     def _check_training(self) -> None:
         training, least = self.training, 3 if self.convert else 2

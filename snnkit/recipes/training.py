@@ -21,7 +21,7 @@ from snnkit.files import PathLike, check_writable
 from snnkit.filters import Filters, chain
 from snnkit.filters.chains import merged
 from snnkit.model import Model, intake
-from snnkit.recipes.dnn import DnnCourse
+from snnkit.recipes.dnn import DnnCourse, check_dnn_path
 from snnkit.recipes.reading import parse_setting, read_recipe
 from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Samples, open_samples, stored
@@ -39,6 +39,7 @@ def train(
     data: Any,
     *,
     output: PathLike | None = None,
+    dnn: PathLike | None = None,
     epochs: int | None = None,
     set: Mapping[str, Any] | Iterable[str] = (),
     filters: Filters = (),
@@ -58,9 +59,12 @@ def train(
     `set` changes the recipe by key, as in `{"training.lr": 0.01}`, and `filters` join its own. With
     `output` the model is saved there, and until then a checkpoint beside it lets a run `resume`.
     The model is that of the epoch with the best validation score; its provenance lists them all.
+    A recipe with `[convert]` saves its DNN to the .pt2 file `dnn`, for the model's raw images.
     """
     plan = _recipe(recipe, set, epochs, filters)
     saved_at = _checkpoint_path(output, resume, recipe, data)
+    if dnn is not None:
+        check_dnn_path(dnn, plan, output, recipe, data)
     with team.join(device) as members, ExitStack() as stack:
         samples = open_samples(plan, data, split=split, limit=limit, seed=seed, **reading)
         course = (DnnCourse if plan.convert else SpikingCourse)(plan, samples, seed, kernels)
@@ -84,6 +88,9 @@ def train(
             on_batch=progress,
             on_epoch=observe,
         )
+        # Saved first, the DNN outlives a conversion that fails.
+        if dnn is not None and isinstance(course, DnnCourse) and members.leads:
+            course.save_dnn(dnn)
         model = course.model()
     overflows = _examine(model, samples)
     facts = {
