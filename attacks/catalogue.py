@@ -9,6 +9,10 @@ from snnkit.attacks.events.noise import Normal, Uniform
 from snnkit.attacks.events.patterns import Corner, Dash, Frame, MaskAwareDash
 from snnkit.attacks.events.query import Query
 from snnkit.attacks.events.sparse import Sparse
+from snnkit.attacks.images.affine import Rotate, Shift, Zoom
+from snnkit.attacks.images.imperceptible import Imperceptible
+from snnkit.attacks.images.noise import ImageNoise, WindowNoise
+from snnkit.attacks.images.weather import Hail, Rain, Snow
 
 _KINDS: tuple[type[Attack], ...] = (
     Frame,
@@ -20,6 +24,15 @@ _KINDS: tuple[type[Attack], ...] = (
     Uniform,
     Normal,
     Query,
+    ImageNoise,
+    WindowNoise,
+    Imperceptible,
+    Rotate,
+    Shift,
+    Zoom,
+    Rain,
+    Snow,
+    Hail,
 )
 ATTACKS = {kind.name: kind for kind in _KINDS}
 
