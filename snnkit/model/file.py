@@ -137,11 +137,32 @@ def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-class _Reader:
-    """Builds records from a file, reading nothing outside it and no more bytes than it has."""
+class ArrayReader:
+    """Reads an HDF5 file's arrays: nothing outside it, and no more bytes than it has."""
+
+    def __init__(self, file: h5py.File, size: int) -> None:
+        self._file, self._bytes_left = file, size
+
+    def array(self, name: str) -> NDArray[Any]:
+        node = self._file
+        for part in name.split("/"):
+            if not isinstance(node.get(part, getlink=True), h5py.HardLink):
+                raise ModelFileError(f"its array {name!r} is missing, or is a link")
+            node = node[part]
+        if node.external or node.is_virtual or node.chunks:
+            raise ModelFileError(f"its array {name!r} is not stored plainly in the file")
+        _numeric(name, node.dtype)
+        self._bytes_left -= node.nbytes
+        if self._bytes_left < 0 or node.nbytes != node.id.get_storage_size():
+            raise ModelFileError(f"its array {name!r} claims more data than the file holds")
+        return np.asarray(node[()])
+
+
+class _Reader(ArrayReader):
+    """Builds records from a file."""
 
     def __init__(self, file: h5py.File, size: int, kinds: Iterable[type[Record]]) -> None:
-        self._file, self._bytes_left = file, size
+        super().__init__(file, size)
         self._kinds = {kind.__name__: kind for kind in kinds}
 
     def build(self, node: Any) -> Any:
@@ -162,20 +183,6 @@ class _Reader:
             case list():
                 return tuple(map(self.build, node))
         return node
-
-    def array(self, name: str) -> NDArray[Any]:
-        node = self._file
-        for part in name.split("/"):
-            if not isinstance(node.get(part, getlink=True), h5py.HardLink):
-                raise ModelFileError(f"its array {name!r} is missing, or is a link")
-            node = node[part]
-        if node.external or node.is_virtual or node.chunks:
-            raise ModelFileError(f"its array {name!r} is not stored plainly in the file")
-        _numeric(name, node.dtype)
-        self._bytes_left -= node.nbytes
-        if self._bytes_left < 0 or node.nbytes != node.id.get_storage_size():
-            raise ModelFileError(f"its array {name!r} claims more data than the file holds")
-        return np.asarray(node[()])
 
 
 def _numeric(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -1,15 +1,14 @@
-"""What the readers of torch and ONNX share: shapes, sizes and factors in the builder's terms."""
+"""What the readers share: shapes, sizes and factors in the builder's terms."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from snnkit.conversion.dnn.builder import Builder, Value, require
-from snnkit.conversion.dnn.graph import Head
 from snnkit.conversion.dnn.operators import Shape
 from snnkit.errors import ConversionError
 
@@ -21,13 +20,13 @@ def sample_shape(declared: Sequence[int], given: Shape | None) -> Shape:
     takes = f"the DNN takes samples of shape ({', '.join(str(size or '?') for size in declared)})"
     if given is None:
         raise ConversionError(f"{takes}: give the input shape")
-    if len(given) == 2 and len(declared) == 3:  # Grey images often come without a channel axis.
-        given = (*given, 1) if declared[2] == 1 else (1, *given)
-    if len(given) != len(declared) or any(
-        a not in (0, b) for a, b in zip(declared, given, strict=True)
-    ):
-        raise ConversionError(f"{takes}, got {given}")
-    return given
+    # Samples may have their channels first, last or, if there is one, left out.
+    for shape in (given, (*given[1:], *given[:1]), (1, *given), (*given, 1)):
+        if len(shape) == len(declared) and all(
+            size in (0, ours) for size, ours in zip(declared, shape, strict=True)
+        ):
+            return shape
+    raise ConversionError(f"{takes}, got {given}")
 
 
 def each(sizes: Any, rank: int) -> Shape:
@@ -47,4 +46,4 @@ def whole_factors(factors: Any) -> Shape:
 def sigmoid(b: Builder, x: Value) -> Value:
     """Record a final sigmoid, which like a softmax changes no decision."""
     require(x.head is None, f"it follows a {x.head}, which is supported only as the last layer")
-    return replace(x, head=cast(Head, "sigmoid"))
+    return replace(x, head="sigmoid")

@@ -15,7 +15,7 @@ from snnkit.conversion.dnn.operators import Operator, Shape
 INPUT = "input"
 """The name by which nodes refer to the DNN's input. No node bears it."""
 
-Head: TypeAlias = Literal["softmax", "log_softmax"]
+Head: TypeAlias = Literal["softmax", "log_softmax", "sigmoid"]
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Node:
 class Dnn:
     """Nodes in the order of execution. The last is the output, and every other leads to it.
 
-    `head` records a final softmax or log-softmax over the first axis of a sample. It changes no
-    decision, so the graph ends at the logits.
+    `head` records a final sigmoid, or a softmax or log-softmax over the first axis of a sample. It
+    changes no decision, so the graph ends at the logits.
     """
 
     input_shape: Shape

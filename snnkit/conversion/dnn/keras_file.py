@@ -18,7 +18,7 @@ from snnkit.conversion.dnn.builder import first_line, floats, require
 from snnkit.conversion.dnn.keras_config import Layer, parse_layer
 from snnkit.conversion.dnn.keras_layers import check_supported
 from snnkit.errors import ConversionError
-from snnkit.model.file import MAX_BYTES, _Reader
+from snnkit.model.file import MAX_BYTES, ArrayReader
 
 _HDF5, _ZIP = b"\x89HDF", b"PK\x03\x04"
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
@@ -133,7 +133,7 @@ class _Store:
     """HDF5's names by ours. Keras on Windows has joined some with backslashes."""
 
     def __post_init__(self) -> None:
-        self._arrays = _Reader(self.file, self.size, ())
+        self._arrays = ArrayReader(self.file, self.size)
         self._children: dict[str, list[str]] = defaultdict(list)
         self.file.visit(self._note)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from snnkit.conversion.dnn.arguments import sigmoid
 from snnkit.conversion.dnn.builder import Builder, Value, floats, require
 from snnkit.conversion.dnn.keras_config import MODELS, Layer, parse_layer
 from snnkit.conversion.dnn.operators import Floats
@@ -72,7 +73,8 @@ class Translator:
             return self.builder.softmax(
                 logits, 1, "softmax" if y.function == "softmax" else "log_softmax"
             )
-        y = y.logits if isinstance(y, Squashed) else y
+        if isinstance(y, Squashed):
+            return sigmoid(self.builder, self.output(y.logits))
         return self.move(y, -1, 1) if self.channels_last else y
 
     def move(self, x: Value, source: int, target: int) -> Value:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from snnkit.conversion.dnn.arguments import sample_shape
 from snnkit.conversion.dnn.builder import Builder, require
 from snnkit.conversion.dnn.graph import Dnn
 from snnkit.conversion.dnn.keras_config import MODELS, Layer, Port
@@ -29,7 +30,11 @@ def read_keras(path: Path, input_shape: Shape | None = None) -> Dnn:
     file = open_keras(path)
     # Nothing is built here yet: `at` only turns a malformed description into a refusal.
     with Builder(_BATCH, (1,)).at("", str(path)):
-        builder = Builder(_BATCH, _sample_shape(_declared_shape(file.model), input_shape))
+        if declared := _declared_shape(file.model):
+            input_shape = sample_shape([size or 0 for size in declared], input_shape)
+        if input_shape is None:
+            raise ValueError("it states no input shape, so it needs the shape of one sample")
+        builder = Builder(_BATCH, input_shape)
         translator = Translator(builder, file.theano)
         outputs = _Walk(translator).run(file.model, [builder.input])
         require(len(outputs) == 1, f"it has {len(outputs)} outputs, and only one is supported")
@@ -46,23 +51,6 @@ def _declared_shape(layer: Layer) -> Sequence[int | None] | None:
         return _declared_shape(next(part for part in layer.layers if part.name == inputs[0].layer))
     stated = _declared_shape(layer.layers[0]) if layer.layers else None
     return stated or (layer.config["batch_shape"] or [None])[1:] or None
-
-
-def _sample_shape(declared: Sequence[int | None] | None, given: Shape | None) -> Shape:
-    if declared and None not in declared:
-        return tuple(size for size in declared if size is not None)
-    if given is None:
-        shown = tuple(declared) if declared else "unstated"
-        raise ValueError(f"its input shape is {shown}, so it needs the shape of one sample")
-    if declared is None:
-        return given
-    # Samples may have their channels first, last or, if there is one, left out.
-    for shape in (given, (*given[1:], given[0]), (*given, 1), (1, *given)):
-        if len(shape) == len(declared) and all(
-            size in (None, ours) for size, ours in zip(declared, shape, strict=True)
-        ):
-            return shape
-    raise ValueError(f"it takes samples of shape {tuple(declared)}, and gets {given}")
 
 
 @dataclass

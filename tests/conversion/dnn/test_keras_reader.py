@@ -192,7 +192,8 @@ def test_a_model_gives_what_keras_gives(name, suffix, tmp_path, assert_gives):
 def test_a_final_sigmoid_leaves_its_logits(tmp_path, assert_gives):
     model = chain((4, 5, 2), L.Conv2D(1, 2, activation="sigmoid"), L.Dropout(0.1))
     dnn, x = read_dnn(saved(model, tmp_path / "m.keras")), samples((4, 5, 2))
-    assert_gives(dnn, channels_first(x), channels_first(model(x).double().logit()))
+    assert_gives(dnn, channels_first(x), channels_first(model(x)))
+    assert dnn.head == "sigmoid"
 
 
 def test_padding_does_not_count_in_an_average(tmp_path):
@@ -206,8 +207,8 @@ def test_padding_does_not_count_in_an_average(tmp_path):
 def test_open_sizes_come_from_samples_in_either_layout(given, tmp_path, assert_refused):
     path = saved(chain((None, None, 3), L.Conv2D(2, 3)), tmp_path / "m.keras")
     assert read_dnn(path, given).input_shape == (3, 6, 5)
-    assert_refused("needs the shape of one sample", path)
-    assert_refused(r"and gets \(4, 4, 4\)", path, (4, 4, 4))
+    assert_refused("give the input shape", path)
+    assert_refused(r"got \(4, 4, 4\)", path, (4, 4, 4))
 
 
 def written(path, version, model, weights):
