@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,16 +72,6 @@ class Fit:
     def split(self) -> list[Place]:
         """The maps that have two connections."""
         return [(name, index) for name, part in self.parts.items() for index in part.split]
-
-    def layer_errors(self, samples: NDArray[np.float32]) -> Iterator[tuple[str, float]]:
-        """Yield the name and relative RMS error of each layer that is no part of a max pool."""
-        normalised = torch.from_numpy(self.feed.encoder.normalise(samples))
-        names = [layer.name for layer in self.layers if not layer.selects]
-        heard = _listen(self.parts, self.feed, samples, names)
-        for layer, drive, _ in drives(self.layers, normalised):
-            if not layer.selects:
-                wanted, got = layer.activate(drive), heard.pop(layer.name)
-                yield layer.name, float((got - wanted).norm() / wanted.norm().clamp(min=1e-20))
 
 
 def fit(

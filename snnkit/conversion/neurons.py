@@ -37,6 +37,8 @@ _DITHERED_SIDE = 8
 _MEMBRANE = limits.STATE.high >> limits.VOLTAGE_SHIFT
 _EXACT_STEP = 1 / 128
 """A step at which weights of 1 and -1 are exact."""
+_MAX_BIAS = 0.9 * limits.STATE.high
+"""The largest graded bias, which leaves room to correct it for the weights' rounding."""
 MAX_SUM = 1 << 29
 """The largest sum on the calibration data, which leaves two of the 32 bits spare."""
 
@@ -101,10 +103,15 @@ def graded(
     else:
         maps = sorted(_from_spikes(layer, evidence), key=_width, reverse=True)
         peak = _peaks(layer, evidence.drive) * headroom
+        # A bias that cancels an offset in the sources can be far larger than any drive.
+        least = _peaks(layer, layer.bias[None]) / _MAX_BIAS
         if one_unit:
             unit, _ = _units(torch.tensor(best_step(maps[0].weights.numpy())), peak.max(), largest)
+            least = least.max()
         else:
             unit = _channel_units(layer, evidence, maps, peak, largest)
+        # Doubling keeps the weights on their grid.
+        unit = unit * (least / unit).clamp(min=1).log2().ceil().exp2()
         unit = layer.spread(unit.expand(layer.shape[0]))
     connections, bias = _connect(layer, evidence, unit, split)
     neuron = Graded(relu=layer.relu, bias=_field(layer, bias.round()))

@@ -46,11 +46,13 @@ def test_auto_keeps_the_cheapest_coding_within_the_tolerance(net):
         assert facts["fitted_samples"] + facts["held_out_samples"] == len(X)
 
 
-def test_a_candidate_that_auto_skips_would_have_cost_more(net):
-    facts = convert(net, X).provenance
-    skipped = 2 * facts["candidates"][-1]["steps"]
-    rate = convert(net, X, coding="rate", steps=skipped).provenance
-    assert rate["operations"] > facts["operations"]
+@pytest.mark.parametrize("tolerance", [0.5, 5])
+def test_a_candidate_that_auto_skips_would_have_failed_or_cost_more(net, tolerance):
+    facts = convert(net, X, tolerance=tolerance).provenance
+    tried = {c["steps"] for c in facts["candidates"] if c["coding"] == "rate"}
+    for steps in {1, 2, 4, 8, 16, 32} - tried:
+        rate = convert(net, X, coding="rate", steps=steps, tolerance=tolerance).provenance
+        assert not rate["within_tolerance"] or rate["operations"] > facts["operations"]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -268,3 +270,13 @@ def test_an_unsupported_operator_is_named_whatever_the_layout():
 def test_bad_options_are_refused(net, options):
     with pytest.raises(OptionError, match=next(iter(options))):
         convert(net, X, **options)
+
+
+@pytest.mark.parametrize("offset", [100, 1000])
+def test_a_bias_that_cancels_a_large_offset_fits_its_field(offset):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 3))
+    net[0].bias.data += offset
+    net[2].bias.data -= offset * net[2].weight.data.sum(1)
+    x = np.random.default_rng(0).random((64, 8), np.float32)
+    assert convert(net, x, coding="graded").outputs(x) == pytest.approx(logits(net, x), abs=0.02)

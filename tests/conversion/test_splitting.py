@@ -60,6 +60,23 @@ def test_a_tight_tolerance_is_met_and_runs_alike_on_lava():
     assert snnkit.verify(model, X[:4]).mismatches == 0
 
 
+@pytest.mark.parametrize("options", [{"coding": "sigma-delta"}, {"finetune": 2}])
+def test_a_split_layer_stays_accurate_through_later_stages(options):
+    net = dnn(outlier=100)
+    model = converted(net, tolerance=5, **options)
+    assert model.provenance["split_layers"]
+    assert model.provenance["within_tolerance"]
+    assert error(model, net) < 0.1
+    wanted = net(torch.from_numpy(X[300:])).numpy()
+    streamed = np.array([outputs for outputs, *_ in model.stream(X[300:])])
+    assert np.linalg.norm(streamed - wanted) < 0.1 * np.linalg.norm(wanted - wanted.mean(0))
+
+
+def test_rate_coding_is_not_tried_after_a_split():
+    facts = converted(dnn(outlier=100), coding="auto", tolerance=5).provenance
+    assert [c["coding"] for c in facts["candidates"]] == ["graded"]
+
+
 def test_the_extra_cores_are_those_beyond_the_unsplit_network():
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(24, 600), nn.ReLU(), nn.Linear(600, 600)).requires_grad_(False)
