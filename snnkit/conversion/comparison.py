@@ -91,22 +91,28 @@ def compare_values(dnn: Scores, snn: Scores, targets: NDArray[Any] | None) -> Co
 def compare_pixels(dnn: Scores, snn: Scores, masks: NDArray[Any] | None) -> Comparison:
     """Compare images of logits. Without `masks` they may be none, so their values must hold too."""
     readout, result = PixelClasses(shape=dnn.shape[1:]), compare_values(dnn, snn, None)
-    theirs, ours = (readout.decide(np.asarray(v)) for v in (dnn, snn))
-    # An image's pixels err together, so the images are the samples.
-    flips = (theirs != ours).reshape(len(dnn), -1).mean(axis=1)
-    flipped = float(flips.mean() + _Z * _standard_error(flips)) / 2
-    result = replace(result, agreement=1 - float(flips.mean()))
+    flips, flipped = pixel_flips(dnn, snn)
+    result = replace(result, agreement=1 - flips)
     if masks is None:
         return replace(result, loss_bound=max(result.loss_bound, flipped))
-    tallies = [readout.tally(decisions, masks) for decisions in (theirs, ours)]
+    tallies = [readout.tally(readout.decide(np.asarray(v)), masks) for v in (dnn, snn)]
     before, after = (readout.overall(tally.mean(axis=0)) for tally in tallies)
     # IoU is no mean over the images, so its standard error is the jackknife's.
     without = np.array([[readout.overall(v) for v in t.sum(axis=0) - t] for t in tallies])
     doubt = float(_standard_error(without[0] - without[1])) * (len(dnn) - 1)
     bound = max(before - after, 0) + _Z * doubt
-    if 1 - flips.mean() < _MIN_AGREEMENT:
+    if 1 - flips < _MIN_AGREEMENT:
         bound = max(bound, flipped)
     return replace(result, loss_bound=bound, iou=after, dnn_iou=before)
+
+
+def pixel_flips(dnn: Scores, snn: Scores) -> tuple[float, float]:
+    """The share of pixels that change class, and the loss bound that follows from it."""
+    readout = PixelClasses(shape=dnn.shape[1:])
+    theirs, ours = (readout.decide(np.asarray(v)) for v in (dnn, snn))
+    # An image's pixels err together, so the images are the samples.
+    flips = (theirs != ours).reshape(len(dnn), -1).mean(axis=1)
+    return float(flips.mean()), float(flips.mean() + _Z * _standard_error(flips)) / 2
 
 
 def overall_error_bound(dnn: Scores, snn: Scores) -> float:

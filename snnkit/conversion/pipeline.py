@@ -19,7 +19,7 @@ from snnkit.conversion.inputs import on_intensities
 from snnkit.conversion.lowering import lower
 from snnkit.conversion.sigma_delta import delta_coded
 from snnkit.conversion.slayer import convert_slayer, is_slayer
-from snnkit.conversion.tasks import task_of
+from snnkit.conversion.tasks import task_of, with_classes_first
 from snnkit.conversion.trials import Bench, Trial
 from snnkit.encoding import Encoder, Framer
 from snnkit.errors import ConversionError, DataError, OptionError, SnnkitWarning
@@ -92,6 +92,7 @@ def convert(
         calibration, split, limit = front.frames, None, None
     source = open_dnn(dnn, weights)
     graph, dataset = open_inputs(source, calibration, split=split, limit=limit, seed=seed)
+    graph = with_classes_first(task, graph, dataset)
     exact = coding == "graded" and input == "graded"
     goal = task_of(task, graph.output.shape, dataset, exact)
     dataset = goal.labelled(dataset)
@@ -112,6 +113,9 @@ def convert(
     def passes(trial: Trial) -> bool:
         return trial.comparison.loss_bound <= tolerance / 100
 
+    def passes_as_logits(trial: Trial) -> bool:
+        return bench.bound_as_logits(trial) <= tolerance / 100
+
     trials: list[Trial] = []
     for candidate in codings:
         if _cannot_win(candidate, trials, passes, tolerance):
@@ -120,13 +124,17 @@ def convert(
             progress(description=f"Trying {candidate}")
         trials.append(bench.refined(bench.attempt(candidate), passes))
     best = min(trials, key=lambda t: (0, t.operations) if passes(t) else (1, _shortfall(t)))
+    if coding == "auto" and not passes(best):
+        # That each output must hold is a guess, which is no reason to refuse near-exact logits.
+        best = min(filter(passes_as_logits, trials), key=_shortfall, default=best)
     best = bench.secured(best)
     if finetune:
         if progress:
             progress(description=f"Fine-tuning {best.coding}")
         tuned = bench.finetuned(best, finetune, progress)
         # What `auto` chose for being within the tolerance must stay so.
-        best = best if coding == "auto" and passes(best) and not passes(tuned) else tuned
+        spoilt = any(test(best) and not test(tuned) for test in (passes, passes_as_logits))
+        best = best if coding == "auto" and spoilt and not passes(tuned) else tuned
     stream_facts: dict[str, Any] = {}
     if coding == SIGMA_DELTA:
         if progress:
@@ -139,7 +147,7 @@ def convert(
     diagnosis = Diagnosis.of(bench, best, trials, tolerance)
     if watch:
         watch(diagnosis)
-    if coding == "auto" and not passes(best):
+    if coding == "auto" and not (passes(best) or passes_as_logits(best)):
         raise ConversionError(failure(bench, best, tolerance))
     diagnosis.warn()
 

@@ -18,9 +18,10 @@ from snnkit.conversion.comparison import (
     compare_values,
     overall_error_bound,
     own_variances,
+    pixel_flips,
 )
 from snnkit.conversion.dnn import Affine, Dnn, Node
-from snnkit.conversion.dnn.operators import Shape
+from snnkit.conversion.dnn.operators import Gather, Reshape, Shape, numbered
 from snnkit.conversion.lowering import lower
 from snnkit.datasets import Dataset, load_data
 from snnkit.datasets.dataset import Masks, is_one_hot, is_whole
@@ -80,6 +81,8 @@ class Task:
         """
         if self.name == "regression" and dnn.head:
             raise ConversionError(f"the DNN ends in a {dnn.head}, so it gives classes, not values")
+        if self.name == "classification" and dnn.head:  # which vouches for logits
+            return replace(self, guessed=False), dnn
         if self.name != "regression" and not self.guessed:
             return self, dnn
         outputs = data.answers(dnn, load_data(data.fitted))
@@ -104,9 +107,7 @@ class Task:
         return self.name == "regression" or self.guessed
 
     def compare(self, dnn: Scores, snn: Scores, labels: NDArray[Any] | None) -> Comparison:
-        dnn, snn = (v.reshape(len(v), *self.shape) for v in (dnn, snn))
-        if np.ndim(self.scale):
-            dnn, snn = (v.astype(np.float64) * self.scale + self.offset for v in (dnn, snn))
+        dnn, snn = self._restored(dnn), self._restored(snn)
         if self.name == "regression":
             return compare_values(dnn, snn, labels)
         if self.name == "segmentation":
@@ -118,6 +119,21 @@ class Task:
         if self.holds_values(dnn):
             bound = max(bound, compare_values(dnn, snn, None).loss_bound)
         return replace(result, loss_bound=bound)
+
+    def bound_as_logits(self, dnn: Scores, snn: Scores) -> float:
+        """The loss bound if the decisions must hold, and the values only as a whole."""
+        dnn, snn = self._restored(dnn), self._restored(snn)
+        if self.name == "segmentation":
+            decisions = pixel_flips(dnn, snn)[1]
+        else:
+            decisions = compare(dnn, snn, None).loss_bound
+        return max(decisions, overall_error_bound(dnn, snn) / 2)
+
+    def _restored(self, outputs: Scores) -> Scores:
+        outputs = outputs.reshape(len(outputs), *self.shape)
+        if np.ndim(self.scale):
+            outputs = outputs.astype(np.float64) * self.scale + self.offset
+        return outputs
 
     def read_out(self, model: Model) -> Model:
         """The model, with the readout that makes this task's decisions."""
@@ -143,6 +159,21 @@ def task_of(asked: str, shape: Shape, dataset: Dataset, exact: bool = False) -> 
         raise OptionError(f"segmentation needs an image as output, but the DNN gives shape {shape}")
     name = _suggested(shape, dataset) if asked == "auto" else asked
     return Task(shape, name, asked == "auto" and dataset.labels is None, exact)
+
+
+def with_classes_first(asked: str, dnn: Dnn, dataset: Dataset) -> Dnn:
+    """Undo a last move of a segmenter's classes to the end, since pixels are decided on axis 0."""
+    last = dnn.output
+    if dnn.head or not isinstance(last.op, Gather | Reshape) or len(last.shape) < 2:
+        return dnn
+    source, shape = dnn.shapes[last.inputs[0]], (last.shape[-1], *last.shape[:-1])
+    order = last.op.order if isinstance(last.op, Gather) else numbered(last.shape)
+    moved = np.array_equal(order.ravel(), np.moveaxis(numbered(source), 0, -1).ravel())
+    if not (moved and _is_image(source) and source[0] == shape[0]):
+        return dnn
+    if task_of(asked, shape, dataset).name != "segmentation":
+        return dnn
+    return replace(dnn, nodes=(*dnn.nodes[:-1], replace(last, op=Reshape(shape), shape=shape)))
 
 
 def _suggested(shape: Shape, dataset: Dataset) -> str:

@@ -127,6 +127,12 @@ class Bench:
             low, high = (middle, high) if would_pass(middle) else (low, middle)
         return low
 
+    def bound_as_logits(self, trial: Trial) -> float:
+        """The loss bound if all that is asked of unlabelled outputs is to be near-exact logits."""
+        if trial.outputs is None or not self.task.guessed:
+            return trial.comparison.loss_bound
+        return self.task.bound_as_logits(self._wanted, trial.outputs)
+
     def secured(self, trial: Trial) -> Trial:
         """Give `trial`, rebuilt with more headroom if any other calibration sample overflows it."""
         while overflowing := measure(trial.fit.model, self.data.rest, False).overflowing:

@@ -5,6 +5,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 from PIL import Image
+from random_dnns import Forward, random_dnn
 from torch import nn
 
 import snnkit
@@ -19,7 +20,7 @@ from snnkit.conversion.lowering import lower
 from snnkit.conversion.tasks import task_of
 from snnkit.conversion.trials import Bench
 from snnkit.datasets import load_data
-from snnkit.errors import DataError, OptionError
+from snnkit.errors import DataError, OptionError, SnnkitWarning
 from snnkit.model import PixelClasses, Values
 
 RNG = np.random.default_rng(0)
@@ -200,6 +201,34 @@ def test_a_segmenter_keeps_its_pixels_and_scores_as_numpy_does(segmenter):
     result = snnkit.evaluate(model, (X, masks))
     assert result.iou_by_class == pytest.approx(each)
     assert result.iou == pytest.approx(np.mean(each))
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("pixels", [(8, 8), (64,)])
+def test_a_segmenter_may_give_its_classes_last(segmenter, pixels, labelled):
+    dnn, masks, _ = segmenter
+    last = nn.Sequential(dnn, Forward(lambda x: x.movedim(1, -1).reshape(-1, *pixels, 3)))
+    data = (X, masks.reshape(-1, *pixels)) if labelled else X
+    got = snnkit.convert(last, data, coding="graded").predict(X)
+    assert np.mean(got == answers(last).argmax(-1)) > 0.98
+
+
+@pytest.mark.parametrize("seed", [3, 5, 6, 7, 22, 35])
+def test_an_untrained_network_whose_outputs_hardly_vary_converts(seed):
+    dnn, shape = random_dnn(seed)
+    x = np.random.default_rng(0).random((128, *shape), np.float32)
+    wanted = dnn[:-1](torch.tensor(x)).detach().numpy()
+    got = snnkit.convert(dnn, x).outputs(x)
+    assert np.linalg.norm(got - wanted) < 0.02 * np.linalg.norm(wanted)
+
+
+def test_an_untrained_segmenter_converts_with_a_warning():
+    torch.manual_seed(0)
+    body = [part for _ in range(7) for part in (nn.Conv2d(8, 8, 3, padding=1), nn.ReLU())]
+    dnn = nn.Sequential(nn.Conv2d(1, 8, 1), *body, nn.Conv2d(8, 3, 1))
+    with pytest.warns(SnnkitWarning, match="in each output"):
+        model = snnkit.convert(dnn, X)
+    assert model.outputs(X) == pytest.approx(answers(dnn), abs=1e-3)
 
 
 def test_a_last_reshape_makes_an_image_of_flat_neurons():
