@@ -14,6 +14,7 @@ from torch import nn
 
 import snnkit
 
+WEIGHTS = "timm/resnet18.a1_in1k", "model.safetensors"
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -55,7 +56,7 @@ def pretrained(**options):
     from safetensors.torch import load_file
 
     dnn = resnet18()
-    path = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors", **options)
+    path = hf_hub_download(*WEIGHTS, **options)
     dnn.load_state_dict(load_file(path))
     return dnn.eval()
 

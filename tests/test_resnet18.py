@@ -1,4 +1,6 @@
-"""A pretrained ResNet-18 converts. Running examples/resnet18.py once fetches its weights."""
+"""A pretrained ResNet-18 converts. Its weights are fetched if the hub answers."""
+
+from contextlib import suppress
 
 import pytest
 import resnet18
@@ -9,13 +11,22 @@ import snnkit
 pytest.importorskip("huggingface_hub.constants")
 
 
+def pretrained():
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    with suppress(FileNotFoundError):
+        return resnet18.pretrained(local_files_only=True)
+    try:  # A download would retry for a long time before it gave up.
+        get_hf_file_metadata(hf_hub_url(*resnet18.WEIGHTS), timeout=5)
+    except Exception as error:  # the classes depend on the hub's HTTP library
+        pytest.skip(f"needs {resnet18.WEIGHTS[0]} from the Hugging Face hub: {error}")
+    return resnet18.pretrained()
+
+
 def test_resnet18_keeps_its_decisions_on_other_photos_and_runs_alike_on_lava():
     pytest.importorskip("safetensors")
     pytest.importorskip("skimage")
-    try:
-        dnn = resnet18.pretrained(local_files_only=True)
-    except FileNotFoundError:
-        pytest.skip("needs timm/resnet18.a1_in1k in the Hugging Face cache")
+    dnn = pretrained()
     seen, unseen = resnet18.photos()
     images, others = resnet18.crops(seen, 256, 32), resnet18.crops(unseen, 200, 32)
     model = snnkit.convert(dnn, images, coding="graded", mean=resnet18.MEAN, std=resnet18.STD)
