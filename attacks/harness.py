@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ import numpy as np
 
 from snnkit.attacks import lanes
 from snnkit.attacks.base import Attack
-from snnkit.attacks.changes import Changes
 from snnkit.attacks.target import Target
 from snnkit.attacks.victim import Victim
 from snnkit.errors import OptionError
@@ -23,7 +23,8 @@ class Attempt(NamedTuple):
     """An attacked sample that is within its budget."""
 
     sample: Any
-    changes: Changes
+    changes: Any
+    """`Changes` to a recording, or the `Distance` of an image."""
     queries: int
 
 
@@ -59,14 +60,21 @@ class Harness:
 
     def attempt(self, attack: Attack, sample: Any, label: Any = None) -> Attempt:
         """Attack one sample. Without a label, the attack is on the clean decision."""
-        sample = self.victim.subject(sample)
-        attack.check(self.victim.model, sample)
+        return self.attempts(attack, [sample], [label])[0]
+
+    def attempts(
+        self, attack: Attack, samples: Sequence[Any], labels: Sequence[Any]
+    ) -> list[Attempt]:
+        """What `attempt` gives for each, but faster if the attack works on batches."""
         seen = self.victim if self.shows_filters_to(attack) else self.victim.behind(())
-        if label is None and attack.asks:
-            label = self._target(self.victim, sample, None).truth
-        target = self._target(seen, sample, label)
-        held, changes = attack.held(target, attack.propose(target))
-        return Attempt(held, changes, target.queries)
+        targets = []
+        for sample, label in zip(map(self.victim.subject, samples), labels, strict=True):
+            attack.check(self.victim.model, sample)
+            known = label is not None or not attack.asks
+            truth = label if known else self._target(self.victim, sample, None).truth
+            targets.append(self._target(seen, sample, truth))
+        proposals = zip(targets, attack.propose_all(targets), strict=True)
+        return [Attempt(*attack.held(t, proposed), t.queries) for t, proposed in proposals]
 
     def judge(self, attempt: Attempt, sample: Any, label: Any = None) -> Outcome:
         """Put an attempt on `sample` through the whole model, filters included."""

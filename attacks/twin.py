@@ -10,7 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from snnkit.attacks.batches import BATCH
 from snnkit.attacks.target import Answers, Target
+from snnkit.attacks.victim import Victim
 from snnkit.encoding import Encoder, GradedImage
 from snnkit.encoding.spikes import FirstSpikeImage, SpikeImage
 from snnkit.errors import OptionError
@@ -22,6 +24,8 @@ from snnkit.training.rules import Reset, Rule, Slayer
 
 _LIF_WIDTH = 2.0
 """In thresholds. Wider than in training, so that a silent class still shows the way to it."""
+_HELD_STATES = 1 << 22
+"""Neurons times steps in one pass over images, which bounds its memory."""
 _PROBE_STEPS = 32
 _HIDDEN_REACH, _OUTPUT_REACH = 0.2, 5.0
 """The least width of a LIF surrogate, in RMS inputs. An output is mostly far from its threshold."""
@@ -47,18 +51,11 @@ def by_spikes(target: Target, spikes: NDArray[Any]) -> Gradient:
     function, so its gradient points the same way but does not vanish with `p`. For a mask it is
     a soft IoU.
     """
-    model, shared = target.victim.model, target.victim.shared
-    readout = model.readout
-    if not isinstance(readout, Sum):
-        raise OptionError(f"the readout {type(readout).__name__} has no gradient")
-    if Trainable not in shared:
-        shared[Trainable] = _twin(model)
+    readout = _summing(target.victim.model)
     target.queries += 1
     inputs = torch.from_numpy(np.array(spikes, np.float32)).requires_grad_()
     with torch.enable_grad():
-        output = shared[Trainable](inputs)
-        totals = output[:, -1] if isinstance(readout, Last) else output.sum(1)
-        values = totals * torch.tensor(readout.scale) + torch.tensor(readout.offset)
+        output, values = _run(target.victim, inputs)
         (slope,) = torch.autograd.grad(_loss(readout, values, target.truth), inputs)
     if isinstance(readout, Vote):  # votes weigh the same, however faint a window's slope is
         slope /= slope.abs().amax(tuple(range(1, slope.ndim)), keepdim=True).clamp(min=1e-35)
@@ -74,6 +71,49 @@ def by_images(target: Target, coder: Encoder, images: NDArray[Any]) -> Gradient:
     """
     spikes = coder(images)
     slope, answer = by_spikes(target, spikes)
+    return Gradient(_by_pixel(coder, spikes, slope).reshape(np.shape(images)), answer)
+
+
+def pulled_back(
+    victim: Victim, images: NDArray[Any], by_value: NDArray[Any]
+) -> NDArray[np.float32]:
+    """The gradient by a batch of images, from that by their values.
+
+    The last bits of a product follow the size of its batch, so the twin always gets full blocks.
+    """
+    model = victim.model
+    states = model.steps * sum(population.size for population in model.network.populations)
+    size = min(BATCH, 1 << max(0, (_HELD_STATES // states).bit_length() - 1))
+    slopes = np.zeros(images.shape, np.float32)
+    wanted = np.flatnonzero(by_value.reshape(len(images), -1).any(axis=1))
+    for start in range(0, len(wanted), size):
+        block = np.resize(wanted[start : start + size], size)
+        spikes = model.encoder(images[block])
+        inputs = torch.from_numpy(np.array(spikes, np.float32)).requires_grad_()
+        with torch.enable_grad():
+            values = _run(victim, inputs)[1]
+            (slope,) = torch.autograd.grad(values, inputs, torch.tensor(by_value[block]).to(values))
+        slopes[block] = _by_pixel(model.encoder, spikes, slope.numpy())
+    return slopes
+
+
+def _summing(model: Model) -> Sum:
+    if not isinstance(model.readout, Sum):
+        raise OptionError(f"the readout {type(model.readout).__name__} has no gradient")
+    return model.readout
+
+
+def _run(victim: Victim, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The twin's output spikes, and their values."""
+    readout = _summing(victim.model)
+    if Trainable not in victim.shared:
+        victim.shared[Trainable] = _twin(victim.model)
+    output = victim.shared[Trainable](inputs)
+    totals = output[:, -1] if isinstance(readout, Last) else output.sum(1)
+    return output, totals * torch.tensor(readout.scale) + torch.tensor(readout.offset)
+
+
+def _by_pixel(coder: Encoder, spikes: NDArray[Any], slope: NDArray[Any]) -> NDArray[np.float32]:
     if isinstance(coder, GradedImage):
         gain = np.divide(coder.scale, coder.std)
     elif isinstance(coder, SpikeImage):
@@ -85,7 +125,7 @@ def by_images(target: Target, coder: Encoder, images: NDArray[Any]) -> Gradient:
         earlier = -np.diff(slope, axis=1, prepend=slope[:, :1], append=0) * coder.steps
         slope = earlier * np.concatenate([spikes, ~spikes.any(axis=1, keepdims=True)], axis=1)
     by_pixel = slope.sum(axis=1) * gain.reshape(-1, *(1,) * (len(coder.shape) - 1))
-    return Gradient(by_pixel.astype(np.float32).reshape(np.shape(images)), answer)
+    return np.asarray(by_pixel, np.float32)
 
 
 def _loss(readout: Sum, values: Tensor, truth: Any) -> Tensor:
@@ -98,10 +138,20 @@ def _loss(readout: Sum, values: Tensor, truth: Any) -> Tensor:
     return _log_odds(values, int(truth))[torch.from_numpy(ballots[:, int(truth)] > 0)].sum()
 
 
-def _log_odds(values: Tensor, truth: int) -> Tensor:
+def as_logits(values: Tensor) -> Tensor:
+    """`[batch, classes]`. A lone output is the logit of class 1."""
     flat = values.flatten(1)
-    if flat.shape[1] == 1:
-        flat = torch.cat([torch.zeros_like(flat), flat], 1)
+    return torch.cat([torch.zeros_like(flat), flat], 1) if flat.shape[1] == 1 else flat
+
+
+def log_odds_each(logits: Tensor, labels: Tensor) -> Tensor:
+    """The loss of samples that have a label each, and nothing to do with one another."""
+    rows = zip(logits.split(1), labels.tolist(), strict=True)
+    return torch.cat([_log_odds(row, label) for row, label in rows])
+
+
+def _log_odds(values: Tensor, truth: int) -> Tensor:
+    flat = as_logits(values)
     others = flat[:, torch.arange(flat.shape[1]) != truth]
     # In units of their spread at most: over spike rates a plain softmax is flat, and would
     # push every rival a little and none to the top.

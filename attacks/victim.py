@@ -23,6 +23,7 @@ from snnkit.model import Model, PixelClasses, Values, intake
 from snnkit.parallel import thread_count
 
 _MOST_AT_ONCE = 64
+_SURVEYED = 128
 
 
 class Victim:
@@ -36,9 +37,16 @@ class Victim:
             )
         self.model = lanes.on_events(model)
         self.engine = Engine(model.network)
-        self.pixels = pixels or Pixels(model.encoder.shape)
+        self.pixels = pixels or Pixels.of(model.encoder)
         self.shared: dict[object, Any] = {}
         """What attacks build from the network once, such as its differentiable twin."""
+
+    @staticmethod
+    def of(model: Model, data: Dataset | None) -> Victim:
+        """With the pixel range that `data` shows, if it holds images."""
+        if data is None or not isinstance(model.encoder, ImageEncoder):
+            return Victim(model)
+        return Victim(model, Pixels.of(model.encoder, data.limit(_SURVEYED).samples()))
 
     def behind(self, filters: Filters) -> Victim:
         """The same network behind these filters, in place of the model's own."""
@@ -65,10 +73,16 @@ class Victim:
         size = max(seen.size[0], sensor[0]), max(seen.size[1], sensor[1])
         return Recording(seen.events, size, seen.start_us, seen.stop_us)
 
-    def values(self, samples: Sequence[Any]) -> NDArray[np.float64]:
+    def values(self, samples: Sequence[Any] | NDArray[Any]) -> NDArray[np.float64]:
         """What `Model.outputs` gives."""
-        data = Dataset(len(samples), each(self._filtered, samples))
+        data = Dataset(len(samples), each(self._filtered, list(samples)))
         return np.concatenate([values for values, _ in self.model.runs_on(data, self.engine.run)])
+
+    def slopes(self, images: NDArray[Any], by_value: NDArray[Any]) -> NDArray[np.float32]:
+        """The gradient by raw images of a loss whose gradient by their `values` is `by_value`."""
+        from snnkit.attacks import twin
+
+        return twin.pulled_back(self, images, by_value)
 
     def scores(self, values: NDArray[np.float64], truth: Any) -> NDArray[np.float64]:
         """Mark values, all of one sample, against its label: 1 or 0, or for a mask its IoU."""

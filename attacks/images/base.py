@@ -16,7 +16,10 @@ from snnkit.model import Model
 if TYPE_CHECKING:
     from snnkit.attacks.target import Target
 
-Norm = Literal["l0", "l2", "linf"]
+Norm = Literal["l0", "l1", "l2", "linf"]
+
+_WHOLE = 1e-3
+"""This near to a whole number of grey levels is that number, but for rounding."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,17 +57,18 @@ class ImageAttack(Attack):
         pixels = pixels or Pixels(clean.shape)
         low, high = pixels.bounds
         held = pixels.shaped(proposed).clip(np.minimum(low, clean), np.maximum(high, clean))
-        if self.eps is not None and getattr(pixels.distance(clean, held), self.norm) > self.eps:
-            width = (high - low).astype(np.float64)
-            change = _within((held.astype(np.float64) - clean) / width, self.norm, self.eps)
-            exact = clean + change * width
-            held = exact.astype(np.float32)
+        width = high.astype(np.float64) - low
+        change = (held.astype(np.float64) - clean) / width
+        if self.eps is not None and (size := _size(change, self.norm)) > self.eps:
+            change = _within(change, self.norm, self.eps, size)
+            held = (clean + change * width).astype(np.float32)
             # Rounding to 32 bits must not carry a value past the budget.
-            held = np.where(
-                abs(held - clean.astype(float)) > abs(exact - clean),
-                np.nextafter(held, clean),
-                held,
-            )
+            past = abs(held.astype(np.float64) - clean) > abs(change * width)
+            held = np.where(past, np.nextafter(held, clean), held)
+        if levels := pixels.levels:  # towards the clean image, so that the budget still holds
+            start = pixels.unit(clean)
+            steps = (pixels.unit(held) - start) * levels
+            held = pixels.raw(start + np.trunc(steps + _WHOLE * np.sign(steps)) / levels)
         return held, pixels.distance(clean, held)
 
 
@@ -73,13 +77,17 @@ def takes_images(model: Model) -> bool:
     return isinstance(model.encoder, ImageEncoder) and bool(model.classes)
 
 
-def _within(change: Any, norm: Norm, eps: float) -> Any:
-    """The nearest change of at most `eps`."""
+def _size(change: Any, norm: Norm) -> float:
+    return float(np.linalg.norm(change.ravel(), float(norm[1:])))
+
+
+def _within(change: Any, norm: Norm, eps: float, size: float) -> Any:
+    """A change of `size`, cut down to `eps`."""
     inside = eps * (1 - 1e-9)
     if norm == "linf":
         return change.clip(-inside, inside)
-    if norm == "l2":
-        return change * (inside / np.linalg.norm(change))
+    if norm != "l0":
+        return change * (inside / size)
     dropped = np.argsort(-np.abs(change), axis=None, kind="stable")[int(eps) :]
     change.flat[dropped] = 0
     return change

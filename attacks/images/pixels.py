@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from snnkit.encoding import Encoder
+from snnkit.encoding.images import ImageEncoder, fit_images
+from snnkit.encoding.spikes import SpikeImage
 from snnkit.errors import DataError
 
 Image = NDArray[np.float32]
 
+_FEWEST_FOR_CHANNELS = 16
+_DIMMEST = 8
+"""Data that stays this many times below 1 or 255 is in units of its own."""
 _SAME = 1e-6
 """A value that moves by less than this share of the range has only been rounded."""
 
@@ -27,11 +33,44 @@ class Distance(NamedTuple):
 
 @dataclass(frozen=True)
 class Pixels:
-    """Raw images have `shape`, and run from `low` to `high`: one number, or one a channel."""
+    """Raw images have `shape`, and run from `low` to `high`: one number, or one a channel.
+
+    With `levels`, the range has that many steps, as an image file's has 255.
+    """
 
     shape: tuple[int, ...]
     low: tuple[float, ...] = (0.0,)
     high: tuple[float, ...] = (1.0,)
+    levels: int | None = None
+
+    @classmethod
+    def of(cls, encoder: Encoder, images: ArrayLike | None = None) -> Pixels:
+        """0 to 1 or 0 to 255 if the encoder and `images` fit that, and else what they reach."""
+        if not isinstance(encoder, ImageEncoder):
+            return cls(encoder.shape)
+        if isinstance(encoder, SpikeImage):
+            coded = cls(encoder.shape, encoder.low, encoder.high)
+            return cls._usual(encoder.shape, [*encoder.low, *encoder.high]) or coded
+        seen = (
+            np.empty((0, *encoder.shape)) if images is None else fit_images(images, encoder.shape)
+        )
+        ends = [*(encoder.span or ()), *((seen.min(), seen.max()) if seen.size else ())]
+        if usual := cls._usual(encoder.shape, ends or [0, 1]):
+            return usual
+        whole = cls(encoder.shape, (float(min(ends)),), (float(max(*ends, min(ends) + _SAME)),))
+        if len(encoder.shape) != 3 or len(seen) < _FEWEST_FOR_CHANNELS:
+            return whole
+        low, high = (
+            tuple(end(whole.as_planes(seen), (0, 2, 3)).tolist()) for end in (np.min, np.max)
+        )
+        return cls(encoder.shape, low, high) if np.less(low, high).all() else whole
+
+    @classmethod
+    def _usual(cls, shape: tuple[int, ...], ends: list[float]) -> Pixels | None:
+        for top in (1.0, 255.0):
+            if min(ends) >= 0 and top / _DIMMEST < max(ends) <= top:
+                return cls(shape, (0.0,), (top,))
+        return None
 
     @property
     def planes(self) -> tuple[int, int, int]:
@@ -48,14 +87,19 @@ class Pixels:
     def unit(self, raw: ArrayLike) -> Image:
         """A raw image, or a batch, as `[..., channels, height, width]` from 0 to 1."""
         low, high = self.bounds
-        shares = (np.asarray(raw, np.float32) - low) / (high - low)
+        return self.as_planes((np.asarray(raw, np.float32) - low) / (high - low))
+
+    def as_planes(self, values: Image) -> Image:
+        """`[..., *shape]` as `[..., channels, height, width]`."""
         if self._channels_last:
-            return np.moveaxis(shares, -1, -3)
-        return shares.reshape(*shares.shape[: -len(self.shape)], *self.planes)
+            return np.moveaxis(values, -1, -3)
+        return values.reshape(*values.shape[: -len(self.shape)], *self.planes)
 
     def raw(self, unit: ArrayLike) -> Image:
-        """The reverse of `unit`. It clips nothing."""
+        """The reverse of `unit`. It rounds to any `levels`, and clips nothing."""
         shares, (low, high) = np.asarray(unit, np.float32), self.bounds
+        if self.levels:
+            shares = np.rint(shares * self.levels) / np.float32(self.levels)
         if self._channels_last:
             shares = np.moveaxis(shares, -3, -1)
         return np.asarray(shares.reshape(*shares.shape[:-3], *self.shape) * (high - low) + low)
