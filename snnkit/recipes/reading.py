@@ -64,10 +64,11 @@ def _assign(tree: Any, key: str, value: Any) -> None:
     for depth, part in enumerate(parents, 1):
         if isinstance(tree, dict) and tree.get(part) is None:
             tree[part] = {}
-        if depth == len(parents) and isinstance(spec := tree[place(tree, part)], str):
-            tree[place(tree, part)] = _with_setting(spec, last, value)
+        node = tree[at := place(tree, part)]
+        if isinstance(node, str) and depth == len(parents) and not last.isdecimal():
+            tree[at] = _with_setting(node, last, value)
             return
-        tree = tree[place(tree, part)]
+        tree = node
     tree[place(tree, last)] = _lists(value)
 
 

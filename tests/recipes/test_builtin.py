@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from sklearn.datasets import load_digits
 
 import snnkit
 from snnkit.cli import main
@@ -47,6 +48,10 @@ def shortened(name):
     if name == "nmnist":
         settings = {"training.loss": "spike-count:true=8,false=1"}
         return scene("bars", 8), settings | {"encoder": "bins:size=34x34,steps=40,bin=1ms"}
+    if name == "lenet-snn":
+        digits = load_digits()
+        images = np.kron(digits.images[:8], np.ones((2, 2), np.float32))
+        return (images, digits.target[:8] % 4), {"input.steps": 8}
     if name == "carsnn-lite":
         return scene("cars", 8), {}
     encoder = f"ncars-{name[7:]}:offset=40ms,held=1,bin=20ms,steps=6"

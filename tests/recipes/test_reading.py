@@ -81,7 +81,7 @@ def test_settings_reach_tables_and_lists_as_people_type_them():
     assert read_recipe(recipe, {"training.lr": np.float64(0.5)}) == recipe
 
 
-@pytest.mark.parametrize("key", ["layers.9", "layers.0.1", "layers.first", "encoder.steps"])
+@pytest.mark.parametrize("key", ["layers.9", "layers.0.1", "layers.first", "training.lr.low"])
 def test_a_setting_with_no_place_is_refused(key):
     with pytest.raises(OptionError, match=f"there is no key {key}"):
         read_recipe("nmnist", {key: "dense"})
