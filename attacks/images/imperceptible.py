@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from snnkit.attacks.base import MAX_QUERIES
 from snnkit.attacks.images.base import ImageAttack
@@ -36,7 +35,7 @@ class Imperceptible(ImageAttack):
     """Each round tries every value of a window a `step` up and down, and moves the best `pixels`.
 
     It ends before the perceptual distance would pass `distance`, or the runs of the model
-    `queries`. Unless `at` places it, the window lies where the image varies most.
+    `queries`. Unless `at` places it, the window is central.
     """
 
     name = "imperceptible"
@@ -44,9 +43,9 @@ class Imperceptible(ImageAttack):
     distance: float = 22.0
     step: float = 0.1
     pixels: int = 10
-    window: Pair = (7, 7)
+    window: Pair = (12, 12)
     at: Pair | None = None
-    queries: int = 2000
+    queries: int = 4000
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,7 +55,7 @@ class Imperceptible(ImageAttack):
 
     def contrast(self, image: Image) -> NDArray[np.float64]:
         """Each value's deviation by equation 7.1, within its channel. It is 0 off the window."""
-        index = window_in(self, image, self.window, self.at or _busiest(image, self.window))
+        index = window_in(self, image, self.window, self.at)
         area = image[index].astype(np.float64)
         squares = np.square(area - area.mean((1, 2), keepdims=True))
         contrast = np.zeros(image.shape)
@@ -127,18 +126,6 @@ def perceptual_distance(clean: Image, changed: Image, contrast: NDArray[np.float
     """The sum of each change over its value's contrast, where there is any."""
     hides = contrast > 0
     return float((np.abs(changed[hides].astype(np.float64) - clean[hides]) / contrast[hides]).sum())
-
-
-def _busiest(image: Image, size: Pair) -> Pair:
-    """The left and top of the window with the most variance, summed over the channels."""
-    width, height = min(size[0], image.shape[2]), min(size[1], image.shape[1])
-    values = image.astype(np.float64)
-    mean, square = ndimage.uniform_filter(
-        [values, values**2], (1, 1, height, width), origin=(0, 0, -(height // 2), -(width // 2))
-    )[..., : image.shape[1] - height + 1, : image.shape[2] - width + 1]
-    variance = (square - mean**2).sum(axis=0)
-    top, left = np.unravel_index(variance.argmax(), variance.shape)
-    return int(left), int(top)
 
 
 def _margin(target: Target, image: Image) -> float:
