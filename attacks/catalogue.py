@@ -10,6 +10,7 @@ from snnkit.attacks.events.patterns import Corner, Dash, Frame, MaskAwareDash
 from snnkit.attacks.events.query import Query
 from snnkit.attacks.events.sparse import Sparse
 from snnkit.attacks.images.affine import Rotate, Shift, Zoom
+from snnkit.attacks.images.gradient import CarliniWagner, Fgsm, Pgd
 from snnkit.attacks.images.imperceptible import Imperceptible
 from snnkit.attacks.images.noise import ImageNoise, WindowNoise
 from snnkit.attacks.images.weather import Hail, Rain, Snow
@@ -27,6 +28,9 @@ _KINDS: tuple[type[Attack], ...] = (
     ImageNoise,
     WindowNoise,
     Imperceptible,
+    Fgsm,
+    Pgd,
+    CarliniWagner,
     Rotate,
     Shift,
     Zoom,
