@@ -71,7 +71,9 @@ class Imperceptible(ImageAttack):
         reach = 1 if self.eps is None else self.eps
         low = np.minimum(start, np.maximum(start - reach, 0))
         high = np.maximum(start, np.minimum(start + reach, 1))
-        steps = np.array([[self.step], [-self.step]], np.float32)
+        levels = target.pixels.levels
+        step = math.ceil(self.step * levels) / levels if levels else self.step
+        steps = np.array([[step], [-step]], np.float32)
 
         image = best = clean
         margin = least = _margin(target, image)
@@ -110,7 +112,7 @@ class Imperceptible(ImageAttack):
         # Rounding to 32 bits can carry a scaled change back over the budget.
         while (far := perceptual_distance(unit, pixels.unit(held), contrast)) > self.distance:
             change *= self.distance / far * _JUST_INSIDE
-            held = (clean + change).astype(np.float32)
+            held, _ = super().enforce(clean, clean + change, pixels)
         return held, pixels.distance(clean, held)
 
     def _check_a_round_fits(self, image: Image) -> None:

@@ -231,6 +231,17 @@ def test_any_proposal_is_held_to_the_central_window_and_the_distance(side, most)
     assert most - 0.01 < distance(clean, held, sd) <= most
 
 
+def test_imperceptible_keeps_to_the_levels_of_an_image_file():
+    pixels = Pixels((1, 8, 8), high=(255.0,), levels=255)
+    clean = np.rint(picture(pixels.shape) * 255)
+    harness = Harness(Victim(victim(pixels.shape, high=(255.0,)).model, pixels))
+    attack = parse("imperceptible:window=4x4,pixels=2,distance=5")
+    cut, _ = attack.enforce(clean, 255 - clean, pixels)
+    for held in (cut, harness.attempt(attack, clean).sample):
+        assert np.allclose(held, np.rint(held), atol=1e-3)
+        assert 4 < distance(clean, held, deviations(clean, 2, 2, 4)) <= 5
+
+
 def test_a_flat_image_hides_nothing():
     clean = np.full((1, 8, 8), 0.3, np.float32)
     assert Harness(victim(clean.shape)).attempt(parse("imperceptible"), clean).changes.l0 == 0
