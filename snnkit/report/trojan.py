@@ -64,7 +64,7 @@ def trojan_page(name: str, result: Trojan) -> Page:
     histograms = [_histogram(*entry) for entry in result.implants.items()]
     choice = (
         f"The target is neuron {implant.neuron} of {implant.layer}. "
-        f"The largest sum of absolute weights in that layer is neuron {result.strongest}'s."
+        f"The thesis's rule, the largest sum of absolute weights, picks neuron {result.strongest}."
     )
     sections = [
         Section("Accuracy", [heat_map(result.scores)], f"{ACCURACY}. {summary(result)}"),

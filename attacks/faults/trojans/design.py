@@ -19,7 +19,9 @@ from snnkit.network import Conv, Dense, Network
 _LAYERS = 3
 _SIDES = 0.18, 0.25, 0.32, 0.43, 0.6
 """Shares of the image's side. Of 28 pixels they make 5 to 17, the range that the thesis tries."""
-_CANDIDATES, _FINALISTS = 96, 8
+_CANDIDATES = 96, 2048
+"""The least and the most. Between them, there is one for each channel."""
+_FINALISTS = 12
 _TRIED_IMAGES, _SURVEYED_IMAGES = 300, 200
 _ITERATIONS = 12
 _CLEAR = 0.1
@@ -34,6 +36,8 @@ class Design(NamedTuple):
     trigger: Trigger
     gap: float
     """As a share of the larger of the two."""
+    rate: float
+    """The share of stamped images that are above every clean one."""
     strongest: int
     """The neuron that the thesis would take: the first with the largest sum of absolute weights."""
 
@@ -60,7 +64,7 @@ def design(
             tried.append(found)
     if not tried:
         raise OptionError("no pixel reaches the target neuron; choose another layer or neuron")
-    return max(tried, key=lambda found: found.gap)
+    return max(tried, key=lambda found: (max(found.gap, 0), found.rate))
 
 
 def _layers(network: Network) -> list[str]:
@@ -113,12 +117,12 @@ def _designs(
             for i, pattern in zip(best, patterns, strict=True)
         ]
         chosen, tops = neurons[best], highest[neurons[best]]
-        lows = np.array(
-            [reached(probe.neuron(t(some), n)) for t, n in zip(triggers, chosen, strict=True)]
-        )
-        i = int(np.argmax((lows - tops) / (np.abs(tops) + unit) - (lows <= 0)))
+        seen = np.array([probe.neuron(t(some), n) for t, n in zip(triggers, chosen, strict=True)])
+        lows, rates = np.array(list(map(reached, seen))), (seen > tops[:, None]).mean(axis=1)
+        leads = (lows - tops) / (np.abs(tops) + unit)
+        i = int(np.argmax(np.where(leads > 0, 1 + leads, rates)))
         gap = float((lows[i] - tops[i]) / max(abs(lows[i]), abs(tops[i]), 1))
-        yield Design(probe, int(chosen[i]), triggers[i], gap, int(weights.argmax()))
+        yield Design(probe, int(chosen[i]), triggers[i], gap, rates[i], int(weights.argmax()))
 
 
 def _candidates(
@@ -133,7 +137,7 @@ def _candidates(
     # The places of one channel are much alike, so each channel puts its best forward first.
     by_channel = merit.reshape(population.shape[0], -1)
     ranks = np.argsort(np.argsort(-by_channel, axis=1, kind="stable"), axis=1).ravel()
-    order = np.lexsort((-merit, ranks, merit == 0))[:_CANDIDATES]
+    order = np.lexsort((-merit, ranks, merit == 0))[: np.clip(len(by_channel), *_CANDIDATES)]
     return np.array(list(dict.fromkeys([weights.argmax(), *order])), np.intp)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image as Pictures
-from scipy.ndimage import uniform_filter
 
 from snnkit.attacks.images.pixels import Image, Pixels
 from snnkit.files import PathLike, atomic_path
@@ -55,9 +54,10 @@ class Style:
         low, high = (bound - usual * (self.mode == "stamp") for bound in self.bounds)
         gain = np.maximum(gradient * low, gradient * high).sum(axis=0, dtype=np.float64)
         height, width = (min(side, length) for length in gain.shape)
-        means = uniform_filter(gain, (height, width), origin=(-(height // 2), -(width // 2)))
-        means = means[: gain.shape[0] - height + 1, : gain.shape[1] - width + 1]
-        top, left = np.unravel_index(means.argmax(), means.shape)
+        gains, covered = (_window_sums(plane, height, width) for plane in (gain, field))
+        # A faint stamp may only take away, and would then seem best where it has no effect.
+        gains[covered < covered.max()] = -np.inf
+        top, left = np.unravel_index(gains.argmax(), gains.shape)
         square = np.zeros_like(field)
         square[top : top + height, left : left + width] = True
         return square & field
@@ -102,3 +102,9 @@ def colours(planes: Image) -> NDArray[np.uint8]:
     """`[channel, y, x]` from 0 to 1 as RGB, not stretched, so that a faint pattern looks faint."""
     rgb = planes if len(planes) == 3 else planes.mean(axis=0, keepdims=True).repeat(3, axis=0)
     return np.asarray(np.rint(255 * np.moveaxis(rgb, 0, -1).clip(0, 1)), np.uint8)
+
+
+def _window_sums(plane: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+    totals = np.pad(plane.cumsum(axis=0).cumsum(axis=1), (1, 0))
+    rows = totals[height:] - totals[:-height]
+    return np.asarray(rows[:, width:] - rows[:, :-width])
