@@ -1,0 +1,145 @@
+"""`random_faults`: a model's score as more of its weight bits are flipped at random."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snnkit.attacks.faults.bits import BITS, flipped, flipped_network
+from snnkit.attacks.faults.rerun import Rerun
+from snnkit.attacks.faults.sweep import SAMPLES, Bench, Fault, Sweep, ascending, chosen_layers
+from snnkit.errors import OptionError
+from snnkit.files import PathLike
+from snnkit.model import Model
+from snnkit.model.evaluation import Progress
+from snnkit.model.model import as_model
+from snnkit.network import Network
+
+PATTERNS = 20
+MULTI_BIT = 1 / 11
+"""The share of upsets that flip two adjacent bits: one for every ten that flip one."""
+_RATES = (1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)
+_FEWEST_RATES = 3
+
+
+@dataclass(frozen=True)
+class Upsets(Fault):
+    """Flips among these `bits` of the weights into `layers`: exactly `flips`, or else at `rate`."""
+
+    layers: tuple[str, ...]
+    bits: tuple[int, ...] = tuple(range(BITS))
+    rate: float = 0.0
+    flips: int | None = None
+    multi_bit: float = MULTI_BIT
+
+    def values(self, rerun: Rerun) -> NDArray[np.float64]:
+        network = rerun.model.network
+        return rerun.values(flipped_network(network, self.draw(network)))
+
+    def draw(self, network: Network) -> NDArray[np.intp]:
+        """A row for each flip, all different. The work follows the flips, and not the bits."""
+        rng, bits, sizes = self.generator(), np.array(self.bits), _sizes(network, self.layers)
+        weights = int(sizes.sum())
+        total = weights * len(bits)
+        count = int(rng.binomial(total, self.rate)) if self.flips is None else self.flips
+
+        lower = np.flatnonzero(np.diff(bits) == 1)
+        room = min(count // 2, weights) if lower.size else 0
+        expected = count * self.multi_bit / (1 + self.multi_bit)
+        pairs = int(rng.binomial(room, min(1, expected / max(room, 1))))
+        first = rng.choice(weights, pairs, replace=False) * len(bits) + rng.choice(lower, pairs)
+        double = np.concatenate([first, first + 1])
+        single = rng.choice(total, count, replace=False)  # enough, even if every pair is hit again
+        single = single[~np.isin(single, double)][: count - len(double)]
+
+        weight, bit = np.divmod(np.concatenate([double, single]), len(bits))
+        ends = np.cumsum(sizes)
+        connection = np.searchsorted(ends, weight, side="right")
+        return np.stack([connection, weight - (ends - sizes)[connection], bits[bit]], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomFaults(Sweep):
+    original: Model
+    upsets: dict[str, list[Upsets]]
+
+    @property
+    def model(self) -> Model:
+        """The model under the first pattern of a sweep that has one row and one level."""
+        cells = [upsets for row in self.upsets.values() for upsets in row]
+        if len(cells) > 1:
+            raise OptionError("only a sweep with one row and one rate or count gives a model")
+        return flipped(self.original, cells[0].draw(self.original.network))
+
+
+def random_faults(
+    model: Model | PathLike,
+    data: Any,
+    *,
+    rates: float | Iterable[float] | None = None,
+    flips: int | Iterable[int] | None = None,
+    by: str | None = None,
+    layers: str | Iterable[str] = (),
+    bits: int | Iterable[int] | None = None,
+    multi_bit: float = MULTI_BIT,
+    patterns: int = PATTERNS,
+    split: str | None = None,
+    limit: int | None = SAMPLES,
+    seed: int = 0,
+    progress: Progress | None = None,
+    **file_options: Any,
+) -> RandomFaults:
+    """Score `patterns` random patterns at each of `rates`, or of `flips`, which are counts of bits.
+
+    `layers` and `bits` restrict the flips. `by` is "layer" or "bit" to give each a row of its own.
+    """
+    model = as_model(model)
+    places = ascending("bits", range(BITS) if bits is None else bits, int, BITS - 1)
+    rows = _rows(by, tuple(chosen_layers(model.network, layers)), places)
+    sizes = {
+        row: int(_sizes(model.network, names).sum()) * len(own)
+        for row, (names, own) in rows.items()
+    }
+    (share,) = ascending("multi_bit", [multi_bit], float, 1)
+    axis, levels = _levels(rates, flips, sizes)
+    shared: dict[str, Any] = {"multi_bit": share, "seed": int(seed)}
+    upsets = {
+        row: [Upsets(names, own, **(shared | {axis: level})) for level in levels]
+        for row, (names, own) in rows.items()
+    }
+    bench = Bench.open(model, data, limit, seed, split=split, **file_options)
+    scores, clean = bench.sweep(upsets, levels, patterns, progress)
+    return RandomFaults(scores, clean, axis, levels, "bits", sizes, model, upsets)
+
+
+def _rows(
+    by: str | None, layers: tuple[str, ...], bits: tuple[int, ...]
+) -> dict[str, tuple[tuple[str, ...], tuple[int, ...]]]:
+    if by == "layer":
+        return {layer: ((layer,), bits) for layer in layers}
+    if by == "bit":
+        return {f"bit {bit}": (layers, (bit,)) for bit in bits}
+    if by is not None:
+        raise OptionError(f"by must be layer or bit, got {by!r}")
+    return {layers[0] if len(layers) == 1 else f"{len(layers)} layers": (layers, bits)}
+
+
+def _levels(rates: Any, flips: Any, sizes: dict[str, int]) -> tuple[str, tuple[float, ...]]:
+    if flips is not None:
+        if rates is not None:
+            raise OptionError("give rates or flips, not both")
+        row = min(sizes, key=lambda name: sizes[name])
+        return "flips", ascending(f"flips in {row}", flips, int, sizes[row])
+    if rates is not None:
+        return "rate", ascending("rates", rates, float, 1)
+    telling = sum(rate * max(sizes.values()) >= 1 for rate in _RATES)
+    return "rate", _RATES[-max(telling, _FEWEST_RATES) :]
+
+
+def _sizes(network: Network, layers: tuple[str, ...]) -> NDArray[np.intp]:
+    """The weights of each connection, or 0 if it leads into another layer."""
+    return np.array([c.weights.size * (c.target in layers) for c in network.connections], np.intp)

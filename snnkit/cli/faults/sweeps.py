@@ -1,0 +1,72 @@
+"""What `snnkit faults random` and `snnkit faults noise` share."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from snnkit.cli import options, output
+from snnkit.cli.options import Command
+from snnkit.cli.robustness import _print_titled, _width
+
+if TYPE_CHECKING:
+    from snnkit.attacks.faults.sweep import Sweep
+
+
+def shared(patterns: int) -> Callable[[Command], Command]:
+    """The arguments and options of a sweep, which by default draws `patterns` for each cell."""
+    decorators: list[Callable[..., Any]] = [
+        options.model,
+        click.argument("data", type=options.PATH),
+        click.option(
+            "--layer",
+            "layers",
+            metavar="NAME",
+            multiple=True,
+            help="Only this layer, by its name in `snnkit inspect`. May be repeated.",
+        ),
+        click.option(
+            "--patterns",
+            type=int,
+            default=patterns,
+            show_default=True,
+            metavar="N",
+            help="The random patterns behind each figure.",
+        ),
+        options.split("test"),
+        options.limit,
+        options.seed,
+        options.event_file,
+        options.report,
+        options.as_json,
+    ]
+
+    def decorated(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorated
+
+
+def given(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without the options that were left out, for which the library has defaults."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def show(title: str, sweep: Sweep, as_json: bool, report: Path | None) -> None:
+    from snnkit.report import faults, verdict
+
+    if as_json:
+        output.print_json(sweep.to_dict())
+    else:
+        click.echo(textwrap.fill(faults.heading(sweep), _width()))
+        _print_titled("", verdict.score_table(sweep.scores, sweep.axis))
+        _print_titled(faults.RANKING, faults.ranking_table(sweep))
+    if report:
+        with output.progress("Drawing"):
+            faults.faults_page(title, sweep).save(report)
