@@ -46,6 +46,17 @@ def build(
     recipe: Recipe, source: Population, unit: float, outputs: Shape, probe: NDArray[Any], seed: int
 ) -> Blueprint:
     """`source` is the input, whose spike of `unit` means 1. `probe` is a batch of its spikes."""
+    if (settings := recipe.neuron).tuned_for is not None:
+        tuned = replace(settings, threshold=settings.tuned_for, tuned_for=None)
+        plan = build(replace(recipe, neuron=tuned), source, unit, outputs, probe, seed)
+        # A pool's weights are a multiple of its threshold, so it acts alike with any.
+        plan.populations = [
+            replace(p, neuron=_lif(settings))
+            if isinstance(p.neuron, net.LIF) and p.name not in plan.pools
+            else p
+            for p in plan.populations
+        ]
+        return plan
     plan, rng = Blueprint([source], spike_units={source.name: unit}), np.random.default_rng(seed)
     layers, shapes = recipe.architecture(), recipe.shapes(source.shape, outputs)
     for index, (layer, shape) in enumerate(zip(layers, shapes, strict=True)):
@@ -114,7 +125,7 @@ def _add(
         if not spiking:  # its input will be about normal, so this bias gives that rate
             bias = round(unit * NormalDist().inv_cdf(settings.rate))
             plan.populations[-1] = Population(name, shape, net.Graded(kind == "graded", bias=bias))
-    elif spiking and settings.tune:
+    elif spiking:
         _tune(plan, real, probe, settings.rate)
 
 

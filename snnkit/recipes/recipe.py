@@ -26,8 +26,8 @@ class Neurons:
 
     The decays are the shares of the current and the voltage that are lost in a step. `rate` is how
     often a layer fires at the start, if it is spiking and not normalised, or graded and normalised.
-    Without `tune`, a spiking layer's first weights are not scaled to that rate, so that they are
-    the same for every threshold.
+    With `tuned_for`, spiking layers start from the weights that give that rate at this other
+    threshold, and so from the same weights whatever `threshold` is.
     """
 
     kind: NeuronKind = "lif"
@@ -37,13 +37,14 @@ class Neurons:
     scale: int = 256
     normalise: bool = False
     rate: float = 0.1
-    tune: bool = True
+    tuned_for: float | None = None
 
     def __post_init__(self) -> None:
         _check(self, ("current_decay", "voltage_decay"), 0, 1)
         _check(self, ("rate",), 0.001, 0.999)
         _check(self, ("scale",), 1, 4096)
-        _check(self, ("threshold",), 1 / self.scale, 2**14 / self.scale)
+        thresholds = ("threshold",) if self.tuned_for is None else ("threshold", "tuned_for")
+        _check(self, thresholds, 1 / self.scale, 2**14 / self.scale)
 
 
 @dataclass(frozen=True)

@@ -78,12 +78,12 @@ def test_a_dnn_recipe_trains_and_converts(name, shape, narrower):
     assert model.outputs(data).shape == (20, 10)
 
 
-def test_the_spiking_lenet_keeps_its_first_weights_for_any_threshold_and_steps():
-    usual = course(SpikingCourse, "lenet-snn", MNIST).model()
-    changes = {"neuron.threshold": 0.5, "input.steps": 12}
+def test_the_spiking_lenet_keeps_its_first_weights_for_any_threshold():
+    usual = course(SpikingCourse, "lenet-snn", MNIST, {"input.steps": 12}).model()
+    changes = {"neuron.threshold": 2.5, "input.steps": 12}
     other = course(SpikingCourse, "lenet-snn", MNIST, changes).model()
-    assert (usual.steps, other.steps) == (64, 12)
-    assert [m.network["conv1"].neuron.threshold for m in (usual, other)] == [256, 128]
+    assert (usual.steps, other.steps) == (12, 12)
+    assert [m.network["conv1"].neuron.threshold for m in (usual, other)] == [256, 640]
     first, second = (
         [c.weights for c in m.network.connections if "pool" not in c.target] for m in (usual, other)
     )
