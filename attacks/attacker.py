@@ -9,6 +9,7 @@ from snnkit.attacks import lanes
 from snnkit.attacks.base import Attack
 from snnkit.attacks.catalogue import parse
 from snnkit.attacks.harness import Harness
+from snnkit.attacks.images.pixels import Pixels
 from snnkit.attacks.victim import Victim
 from snnkit.files import PathLike
 from snnkit.filters import Filters
@@ -29,16 +30,19 @@ class Attacker:
         filters: Filters = (),
         threat_model: str = "B",
         seed: int = 0,
+        pixels: Pixels | None = None,
     ) -> Attacker:
         """`filters` join the model's own, as in `Model.open`."""
-        attack, victim = parse(attack), Victim(as_model(model))
+        attack, victim = parse(attack), Victim(as_model(model), pixels)
         attack.check(victim.model)
         victim = victim.behind(merged(filters, victim.model.filters))
         return cls(attack, Harness(victim, threat_model, seed))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets the settings, and builds its own engine and gradients."""
-        return self.of, (self.model, self.attack, (), self.harness.threat_model, self.harness.seed)
+        harness = self.harness
+        settings = harness.threat_model, harness.seed, harness.victim.pixels
+        return self.of, (self.model, self.attack, (), *settings)
 
     @property
     def model(self) -> Model:

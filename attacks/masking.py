@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snnkit.attacks.grid import Grid, Trial
+from snnkit.attacks.grid import SNN, Grid, Trial
+from snnkit.attacks.images.base import ImageAttack
+from snnkit.attacks.images.gradient import Fgsm
 from snnkit.filters.chains import spelt
 
 _SHARE = 0.02
@@ -27,6 +29,9 @@ class Flag(NamedTuple):
 
 def masked_gradients(grid: Grid, trials: Trial) -> Iterator[Flag]:
     """`trials` holds arrays `[row, column, sample]`, whose first row is clean."""
+    if grid.pixels:
+        yield from _on_images(grid, Trial(*(field[:, 0] for field in trials)))
+        return
     for column, chain in enumerate(grid.columns):
         here = Trial(*(field[:, column] for field in trials))
         for kind, count, message in _signs(grid, here, trials.changes[:, 0], bool(chain)):
@@ -72,6 +77,34 @@ def _signs(
 
     still = int((survived & (here.changes[guided] == 0).all(axis=0)).sum())
     yield "zero", still, f"{names} found nothing to change in {still} of the samples"
+
+
+def _on_images(grid: Grid, here: Trial) -> Iterator[Flag]:
+    """Each search by the SNN's gradient, against whatever did better within its budget."""
+    attacks, sound = dict(enumerate(grid.attacks, 1)), ~here.fooled[0]
+    for row, attack in attacks.items():
+        # One step is weak with the best of gradients.
+        if not (attack.uses_gradient and isinstance(attack, ImageAttack)) or isinstance(
+            attack, Fgsm
+        ):
+            continue
+        name = attack.name if attack.eps is None else f"{attack.name}:eps={attack.eps:g}"
+        own, theirs = (int((sound & f[row]).sum()) for f in (here.fooled, here.fooled_blind))
+        if theirs > own:
+            message = f"{name} fools {own} of the samples, and {theirs} when made for the DNN"
+            yield Flag("transfer", SNN, theirs - own, message)
+        survived = sound & ~here.fooled[row]
+        if attack.eps is None:
+            if (still := int(survived.sum())) > _SHARE * len(sound):
+                yield Flag("zero", SNN, still, f"{name}, with no budget, fails on {still} samples")
+            continue
+        # No L1 size is kept, but L0 and L2 bound it.
+        sizes = np.sqrt(here.l0) * here.l2 if attack.norm == "l1" else getattr(here, attack.norm)
+        for other, rival in attacks.items():
+            won = survived & here.fooled[other] & (sizes[other] <= attack.eps)
+            if not rival.uses_gradient and won.sum() > _SHARE * len(sound):
+                kind = "query" if rival.asks else "noise"
+                yield Flag(kind, SNN, int(won.sum()), _beaten(rival.name, won, name))
 
 
 def _beaten(rival: str, won: np.ndarray, names: str) -> str:

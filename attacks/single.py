@@ -1,4 +1,4 @@
-"""`attack`: one recording attacked, judged and saved."""
+"""`attack`: one recording or image attacked, judged and saved."""
 
 from __future__ import annotations
 
@@ -15,6 +15,9 @@ from snnkit.attacks.attacker import Attacker
 from snnkit.attacks.base import Attack
 from snnkit.attacks.changes import Changes, edited
 from snnkit.attacks.harness import Outcome
+from snnkit.attacks.images.base import takes_images
+from snnkit.attacks.images.pixels import Distance, Pixels
+from snnkit.attacks.victim import Victim
 from snnkit.datasets.formats import read_recording, write_recording
 from snnkit.datasets.formats.registry import BARE_WRITERS
 from snnkit.datasets.formats.writing import writer_of
@@ -26,10 +29,12 @@ from snnkit.filters import Filters
 from snnkit.model import intake
 from snnkit.model.model import Model
 
+_WHITE = 255
+
 
 @dataclass(frozen=True)
 class Attacked:
-    """`recording` is what the attack made, before any filter; for a lane image, an image.
+    """`recording` is what the attack made, before any filter; for an image, an image.
 
     Decisions are a class's index or a mask. Scores are 1 or 0 or a mask's IoU, against the label.
     """
@@ -42,7 +47,7 @@ class Attacked:
     decision: Any
     clean_score: float
     score: float
-    changes: Changes
+    changes: Changes | Distance
     queries: int
 
 
@@ -58,7 +63,7 @@ def attack(
     seed: int = 0,
     **reading: Any,
 ) -> Attacked:
-    """Attack a recording, bare events, a lane image or the file of one, and perhaps save it.
+    """Attack a recording, bare events, an image or the file of one, and perhaps save it.
 
     `label` is a class's name or index, or a mask or its file. Without one, the attack is on the
     clean decision. With `output`, the result is that of the file as it reads back.
@@ -66,6 +71,8 @@ def attack(
     """
     attacker = Attacker.of(model, attack, filters, threat_model, seed)
     sample, truth = _read(attacker.model, recording, reading), _truth(attacker.model, label)
+    if takes_images(attacker.model) and not intake.is_events(sample):
+        attacker, sample = _on_image(attacker, sample, sample is not recording, output is not None)
     of_events, loses_span = intake.is_events(sample), False
     if output is not None:
         check_writable(output, model, recording, label)
@@ -78,7 +85,11 @@ def attack(
         outcome = _without_span(attacker, outcome, sample, truth)
     attacked = attacker.whole(sample, outcome.attempt.sample)
     if output is not None:
-        (write_recording if of_events else _write_image)(output, attacked)
+        if of_events:
+            write_recording(output, attacked)
+        else:
+            pixels = attacker.harness.victim.pixels
+            _write_image(output, pixels.unit(attacked) if pixels.levels else attacked)
     return Attacked(
         attacked,
         str(attacker.attack),
@@ -98,6 +109,8 @@ def _read(model: Model, given: Any, reading: dict[str, Any]) -> Any:
         return given
     framer = lanes.framer_of(model)
     if is_image(path := Path(given)):
+        if takes_images(model):
+            return read_image(path, Pixels(model.encoder.shape).planes)
         if not framer:
             raise DataError(f"the model takes recordings of events, but {path} is an image")
         return read_image(path, (1, *framer.size[::-1]))
@@ -106,6 +119,19 @@ def _read(model: Model, given: Any, reading: dict[str, Any]) -> Any:
     if not recording.duration_us:
         raise DataError(f"{path} has no events")
     return recording
+
+
+def _on_image(attacker: Attacker, image: Any, was_read: bool, saved: bool) -> tuple[Attacker, Any]:
+    """A file's black to white is the pixel range. What is to be saved keeps to a file's levels."""
+    model, harness = attacker.model, attacker.harness
+    pixels = Pixels.of(model.encoder, None if was_read else [image])
+    if saved and pixels.planes[0] not in (1, 3, 4):
+        raise OutputError(f"a PNG cannot hold an image of {pixels.planes[0]} channels")
+    pixels = replace(pixels, levels=_WHITE if saved else None)
+    image = pixels.raw(image) if was_read else harness.victim.subject(image)
+    if saved:
+        image = pixels.raw(pixels.unit(image).clip(0, 1))
+    return replace(attacker, harness=replace(harness, victim=Victim(model, pixels))), image
 
 
 def _truth(model: Model, label: Any) -> Any:
@@ -150,4 +176,5 @@ def _without_span(attacker: Attacker, outcome: Outcome, sample: Any, label: Any)
 
 def _write_image(path: PathLike, image: Any) -> None:
     with atomic_path(path) as scratch:
-        Image.fromarray(np.rint(255 * image[0]).astype(np.uint8)).save(scratch, "PNG")
+        levels = np.rint(_WHITE * np.moveaxis(image, 0, -1)).astype(np.uint8)
+        Image.fromarray(levels[..., 0] if len(image) == 1 else levels).save(scratch, "PNG")

@@ -26,6 +26,12 @@ _MOST_AT_ONCE = 64
 _SURVEYED = 128
 
 
+def pixels_of(model: Model, data: Dataset | None) -> Pixels:
+    """The range that the model's encoder and, if it holds images, `data` show."""
+    shown = data is not None and isinstance(model.encoder, ImageEncoder)
+    return Pixels.of(model.encoder, data.limit(_SURVEYED).samples() if data and shown else None)
+
+
 class Victim:
     """The real pipeline: filters, encoder, engine and readout."""
 
@@ -40,13 +46,6 @@ class Victim:
         self.pixels = pixels or Pixels.of(model.encoder)
         self.shared: dict[object, Any] = {}
         """What attacks build from the network once, such as its differentiable twin."""
-
-    @staticmethod
-    def of(model: Model, data: Dataset | None) -> Victim:
-        """With the pixel range that `data` shows, if it holds images."""
-        if data is None or not isinstance(model.encoder, ImageEncoder):
-            return Victim(model)
-        return Victim(model, Pixels.of(model.encoder, data.limit(_SURVEYED).samples()))
 
     def behind(self, filters: Filters) -> Victim:
         """The same network behind these filters, in place of the model's own."""

@@ -19,15 +19,13 @@ from snnkit.attacks import twin
 from snnkit.attacks.images.base import takes_images
 from snnkit.attacks.images.pixels import Image
 from snnkit.attacks.target import Target
-from snnkit.attacks.victim import Victim
+from snnkit.attacks.victim import Victim, pixels_of
 from snnkit.errors import OptionError
 from snnkit.files import PathLike
 from snnkit.model.model import Model, as_model
 
 _ROUNDING = 1e-6
 """Kept back from a budget, so that the harness takes the very image that the attack saw."""
-_TRAVEL = 4.0
-"""How many budgets PGD's steps add up to."""
 _BEYOND = 0.25
 """Carlini-Wagner's tanh is flat at its bounds, where black pixels would never move. So its bounds
 lie this far outside the range, and the model clips."""
@@ -65,7 +63,7 @@ def foolbox_model(model: Model | PathLike, data: Any = None) -> FoolboxModel:
     model = as_model(model)
     if not takes_images(model):
         raise OptionError("Foolbox acts on a classifier of images, which this model is not")
-    return FoolboxModel(Victim.of(model, None if data is None else model.open(data)))
+    return FoolboxModel(Victim(model, pixels_of(model, None if data is None else model.open(data))))
 
 
 class _Values(torch.autograd.Function):
@@ -137,6 +135,11 @@ class _Descent(attacks.LinfPGD):
     def get_loss_fn(self, model: Any, labels: Any) -> Callable[[Any], Any]:
         return self.batch.loss
 
+    def get_optimizer(self, x: Any, stepsize: float) -> Any:
+        """Steps that start at the whole budget and shrink, since fixed ones circle the optimum."""
+        shares = iter(np.linspace(1, 0, self.steps, endpoint=False) ** 2)
+        return lambda direction: stepsize * float(next(shares)) * direction
+
     def get_random_start(self, x0: Any, epsilon: float) -> Any:
         draws = [t.rng.uniform(-epsilon, epsilon, x0.shape[1:]) for t in self.batch.targets]
         return x0 + ep.from_numpy(x0, np.array(draws, np.float32))
@@ -156,7 +159,7 @@ def fgsm(targets: Sequence[Target], eps: float) -> list[Image]:
 
 def pgd(targets: Sequence[Target], eps: float, steps: int, starts: int) -> list[Image]:
     batch = _Batch(targets)
-    descent = _Descent(rel_stepsize=min(_TRAVEL / steps, 2), steps=steps)
+    descent = _Descent(rel_stepsize=1, steps=steps)
     descent.batch = batch
     batch.loss(ep.astensor(batch.clean))
     for _ in range(starts):

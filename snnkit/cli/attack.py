@@ -38,7 +38,7 @@ def attack(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Attack one recording, or a lane model's image, and save the result.
+    """Attack one recording or image, and save the result.
 
     The output is what reaches the filters. The decision shown is the model's on that file.
     """

@@ -12,6 +12,10 @@ from snnkit.cli import options, output
 
 _MOST_PARTS = 32
 """A longer breakdown of the score is left to --json."""
+_SIZES = {
+    **{key: f"events {key} a sample" for key in ("added", "removed", "moved")},
+    **{key: f"mean {key.capitalize()} change" for key in ("l0", "l2", "linf")},
+}
 
 
 @click.command()
@@ -57,9 +61,7 @@ def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:
             "threat model": result.threat_model,
             f"clean {result.metric}": output.percent(result.clean_score),
             "success": None if result.success is None else output.percent(result.success),
-            "events added a sample": result.added,
-            "events removed a sample": result.removed,
-            "events moved a sample": result.moved,
+            **{name: getattr(result, key, None) for key, name in _SIZES.items()},
             "queries a sample": result.queries,
         }
     output.print_table(row for row in rows.items() if row[1] is not None)

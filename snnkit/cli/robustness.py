@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     "attacks",
     metavar="SPEC",
     multiple=True,
-    help="A row, such as dash or adaptive:budget=50.  [default: every attack]",
+    help="A row, such as dash or pgd:eps=0.1.  [default: every attack]",
 )
 @click.option(
     "--filter",
@@ -36,6 +36,15 @@ if TYPE_CHECKING:
     help="A column, such as mask:t=20 or hot+baf.  [default: baf, mask, stcf and hot]",
 )
 @options.threat_model("B")
+@click.option(
+    "--dnn",
+    type=options.PATH,
+    metavar="DNN",
+    help="An image model's source, as convert reads it, to attack in the next column.",
+)
+@click.option("--weights", type=options.PATH, metavar="FILE", help="The DNN's, as for convert.")
+@click.option("--mean", type=options.Numbers(), help="The DNN's.  [default: a graded encoder's]")
+@click.option("--std", type=options.Numbers(), help="The DNN's.  [default: a graded encoder's]")
 @hardening.options
 @options.split("test")
 @options.limit
@@ -55,13 +64,15 @@ def robustness(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Score an event model under each attack, behind each filter.
+    """Score a model under each attack: behind each filter, or on images beside its DNN.
 
     Without --limit it draws 100 samples. If it is interrupted, the same command resumes.
     """
     own = hardening.check(harden, saved, finetune, max_cost)
+    if harden and settings["dnn"]:
+        raise click.UsageError("--harden is for event models, and --dnn for image models")
     if report:
-        check_writable(report, model, data, saved)
+        check_writable(report, model, data, saved, settings["dnn"], settings["weights"])
     scored: Any = data
     facts = {}
     if saved:
@@ -91,8 +102,8 @@ def print_verdict(result: Robustness) -> None:
     from snnkit.report import verdict
 
     _print_titled(verdict.heading(result), verdict.score_table(result.scores, "attack"))
-    _print_titled(verdict.NEEDED, verdict.needed_table(result))
-    _print_titled(verdict.COSTS, verdict.cost_table(result))
+    _print_titled(verdict.needed_title(result), verdict.needed_table(result))
+    _print_titled(verdict.cost_title(result), verdict.cost_table(result))
     for line in (*verdict.legend(result), *verdict.doubts(result)):
         click.echo(textwrap.fill(line, _width(), subsequent_indent="  "))
 

@@ -14,9 +14,8 @@ from snnkit.attacks.scores import WORST
 from snnkit.attacks.verdict import Robustness
 from snnkit.events import Events, Recording
 from snnkit.filters import apply
-from snnkit.model import Model
 from snnkit.model.sliding import stage_of
-from snnkit.report import pictures, verdict
+from snnkit.report import attacked_images, pictures, verdict
 from snnkit.report.page import Page, Picture, Section, Strip
 from snnkit.report.scores import budget_curves, heat_map
 from snnkit.report.text import duration
@@ -29,6 +28,23 @@ _FEW = 0.005
 
 
 def robustness_page(name: str, result: Robustness) -> Page:
+    overview, details = (_of_images if result.grid.pixels else _of_events)(result)
+    legend = " ".join(verdict.legend(result))
+    sections = [
+        Section(verdict.heading(result), [heat_map(result.scores), *overview], legend),
+        *details,
+        Section(verdict.needed_title(result), [verdict.needed_table(result)]),
+        Section(verdict.cost_title(result), [verdict.cost_table(result)]),
+    ]
+    return Page(f"{name} under attack", sections, verdict.doubts(result))
+
+
+def _of_images(result: Robustness) -> tuple[list[Picture], list[Section]]:
+    curves = [attacked_images.worst_curves(result, norm, (330, 330)) for norm in ("linf", "l2")]
+    return curves, [attacked_images.examples(result)]
+
+
+def _of_events(result: Robustness) -> tuple[list[Picture], list[Section]]:
     scores = result.scores
     rows, columns = verdict.labels(scores.rows), verdict.labels(scores.columns)
     budgets = _budgets(result)
@@ -47,20 +63,8 @@ def robustness_page(name: str, result: Robustness) -> Page:
         )
         for column in columns
     ]
-    sections = [
-        Section(
-            verdict.heading(result), [heat_map(scores), overview], " ".join(verdict.legend(result))
-        ),
-        _example(result),
-        Section(
-            "Against the budget",
-            each_filter,
-            "A sample counts as clean until the budget covers the changes that an attack made.",
-        ),
-        Section(verdict.NEEDED, [verdict.needed_table(result)]),
-        Section(verdict.COSTS, [verdict.cost_table(result)]),
-    ]
-    return Page(f"{name} under attack", sections, verdict.doubts(result))
+    against = "A sample counts as clean until the budget covers the changes that an attack made."
+    return [overview], [_example(result), Section("Against the budget", each_filter, against)]
 
 
 def _traced(result: Robustness) -> list[str]:
@@ -90,7 +94,7 @@ def _example(result: Robustness) -> Section:
 
     def frame(stage: str, shown: Recording, outcome: Outcome) -> Picture:
         pixels = _changes(sample.between(*span), shown.between(*span))
-        return pictures.still(pixels, width, f"{stage}\n{_decided(grid.model, outcome)}")
+        return pictures.still(pixels, width, f"{stage}\n{verdict.decided(grid.model, outcome)}")
 
     scores, strips, first = result.scores, [], frame("clean", sample, clean[0])
     rows, columns = (list(verdict.labels(s).values()) for s in (scores.rows, scores.columns))
@@ -119,14 +123,6 @@ def _telling(result: Robustness) -> Any:
     candidates = np.argsort(-merit, kind="stable")[:_CANDIDATES]
     shown = max(candidates, key=lambda i: merit[i] * len(subject(result.data.sample(i))) ** 0.25)
     return result.data[shown]
-
-
-def _decided(model: Model, outcome: Outcome) -> str:
-    if not model.classes:
-        return f"IoU {outcome.score:.2f}"
-    label = int(outcome.decision)
-    name = model.class_names[label] if model.class_names else f"class {label}"
-    return f"{name}\N{NO-BREAK SPACE}{'✓' if outcome.score else '✗'}"
 
 
 def _changes(before: Recording, after: Recording) -> pictures.Pixels:

@@ -44,8 +44,12 @@ def budget_curves(
     names: tuple[str, str],
     size: tuple[int, int],
     caption: str,
+    counts: bool = True,
 ) -> Picture:
-    """Scores from 0 to 1 against `budgets` from 0 up, in a picture of `size` CSS pixels."""
+    """Scores from 0 to 1 against `budgets` from 0 up, in a picture of `size` CSS pixels.
+
+    Budgets that are `counts` lie on a logarithmic axis.
+    """
     figure = Figure((size[0] / 100, size[1] / 100), layout="constrained")
     axes = figure.add_subplot(xlabel=names[0], ylabel=f"{names[1]}, %", ylim=(-2, 102))
     axes.set_prop_cycle(color=_LINES)
@@ -53,9 +57,10 @@ def budget_curves(
     styles = chain([(6, "-"), (2, "-"), (1.7, "-")], cycle([(1.5, "--"), (1.7, ":")]))
     for (name, scores), (width, dashes) in zip(lines.items(), styles, strict=False):
         axes.step(budgets, 100 * scores, dashes, where="post", label=name, linewidth=width)
-    axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+    if counts:
+        axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.set_xlim(0, budgets[-1])
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#eef1f4")
     axes.tick_params(labelsize=8)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import starmap
 
+from snnkit.attacks.grid import TRANSFER
+from snnkit.attacks.harness import Outcome
 from snnkit.attacks.scores import WORST, Estimate, Scores
 from snnkit.attacks.verdict import Robustness
 from snnkit.filters.chains import spelt
+from snnkit.model import Model
 from snnkit.report.page import Table
 
 _SETTING = re.compile(r"[:,]([^:,+]+)")
-NEEDED = "Changed events that fool half of the samples that were right (-: none found)"
-COSTS = "What each attack spent on a sample, on average, with no filter"
+_NORMS = {"l0": "L0", "l2": "L2", "linf": "Linf"}
+_OTHER_FUNCTION = 0.2
+"""A DNN that is this much less accurate than its SNN is not being fed as it was trained."""
 
 
 def labels(specs: Sequence[str]) -> dict[str, str]:
@@ -49,20 +54,42 @@ def score_table(scores: Scores, corner: str) -> Table:
     return Table(cells, [corner, *columns.values()])
 
 
+def needed_title(result: Robustness) -> str:
+    what = "The L2 change that fools" if result.grid.pixels else "Changed events that fool"
+    return f"{what} half of the samples that were right (-: none found)"
+
+
+def cost_title(result: Robustness) -> str:
+    where = "against the SNN" if result.grid.pixels else "with no filter"
+    return f"What each attack spent on a sample, on average, {where}"
+
+
+def decided(model: Model, outcome: Outcome) -> str:
+    if not model.classes:
+        return f"IoU {outcome.score:.2f}"
+    label = int(outcome.decision)
+    name = model.class_names[label] if model.class_names else f"class {label}"
+    return f"{name}\N{NO-BREAK SPACE}{'✓' if outcome.score else '✗'}"
+
+
 def needed_table(result: Robustness) -> Table:
     rows, columns = labels(result.scores.rows), labels(result.scores.columns)
-    cells = []
+    cells, size = [], "l2" if result.grid.pixels else "changes"
     for row in (*result.minimising, WORST):
-        needed = (result.changes_needed(row, column) for column in columns)
-        cells.append([rows[row], *("-" if count is None else count for count in needed)])
+        needed = (result.size_needed(row, column, size) for column in columns)
+        cells.append([rows[row], *("-" if n is None else _amount(size, n) for n in needed)])
     return Table(cells, ["attack", *columns.values()])
 
 
 def cost_table(result: Robustness) -> Table:
     rows, bare = labels(result.scores.rows), result.scores.columns[0]
     costs = {rows[row]: result.cost(row, bare) for row in result.scores.rows[1:-1]}
-    cells = [[label, *(round(n) for n in cost.values())] for label, cost in costs.items()]
-    return Table(cells, ["attack", *next(iter(costs.values()))])
+    cells = [[label, *starmap(_amount, cost.items())] for label, cost in costs.items()]
+    return Table(cells, ["attack", *(_NORMS.get(key, key) for key in next(iter(costs.values())))])
+
+
+def _amount(size: str, value: float) -> int | str:
+    return f"{value:.3f}" if size in ("l2", "linf") else round(value)
 
 
 def heading(result: Robustness) -> str:
@@ -71,12 +98,18 @@ def heading(result: Robustness) -> str:
     source = f"{data.title}, {data.split}" if data.split else data.title
     if data.labels is None:
         metric = "agreement with the clean decision"
-    return f"{metric[0].upper()}{metric[1:]} in % (95% interval) on {drawn} samples of {source}"
+    noun = "sample" if result.available == 1 else "samples"
+    return f"{metric[0].upper()}{metric[1:]} in % (95% interval) on {drawn} {noun} of {source}"
 
 
 def legend(result: Robustness) -> list[str]:
     """What the columns are, and who knew them."""
     grid = result.grid
+    if pixels := grid.pixels:
+        ends = (", ".join(f"{value:.4g}" for value in end) for end in (pixels.low, pixels.high))
+        units = "Budgets and sizes are shares of the pixel range, {} to {}.".format(*ends)
+        transfer = f"In {TRANSFER}, the SNN judges the examples made for the DNN."
+        return [units, f"Each network is attacked in its own right. {transfer}"] if grid.dnn else [units]
     own = {spelt(grid.model.filters): " (the model's own)"}
     columns = ", ".join(column + own.get(column, "") for column in result.scores.columns[1:])
     if not columns:
@@ -89,10 +122,16 @@ def legend(result: Robustness) -> list[str]:
 
 def doubts(result: Robustness) -> list[str]:
     """A line for each column in which the gradient may be masked, with its strongest sign."""
-    lines = []
+    lines, clean = [], result.trials.score[0].mean(axis=1)
+    if result.grid.dnn and clean[1] < clean[0] - _OTHER_FUNCTION:
+        lines.append(
+            f"The DNN is right on only {clean[1]:.0%} of the clean images: is it this model's, "
+            "and does it need --mean and --std?"
+        )
     for column, label in labels(result.scores.columns).items():
         if flags := [flag for flag in result.flags if flag.filter == column]:
             where = "with no filter" if column == result.scores.columns[0] else f"behind {label}"
+            where = f"in the {label}" if result.grid.pixels else where
             strongest = max(flags, key=lambda flag: flag.samples)
             lines.append(f"The gradient may be masked {where}: {strongest.message}.")
     return lines
