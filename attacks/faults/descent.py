@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,13 +26,18 @@ _ROUNDS = ((1, 4), (3, 2), (8, 1))
 _LISTED, _LISTED_IN_LAYER = 16, 2
 _SOFTNESS = 0.25
 """The width of the loss's knee, in spreads of the values."""
+_TAIL = 0.1
+"""The slope past the knee. A batch that is all wrong must still lead on to the other samples."""
 _PATIENCE = 3
 
 
 class Trail(NamedTuple):
-    """`flips` that push every sample towards the class `aim`, and what they give on the batch."""
+    """`flips` that push every sample towards the class `aim`, and what they give on the batch.
 
-    aim: int
+    With no `aim`, each sample is pushed towards its own nearest rival.
+    """
+
+    aim: int | None
     flips: tuple[Flip, ...]
     values: Floats
     loss: float
@@ -50,11 +55,13 @@ class Descent:
         self._labels = np.asarray(batch.labels, np.intp)
         self._slopes = Slopes(model, batch, places)
         self._clean = Rerun(model, batch).values(model.network)
+        self._clean_spread = _centred(self._clean)[1]
 
-    def trails(self, most_flips: int) -> Iterator[Trail]:
-        """Race the classes, and give each trail whenever it grows. The leader's comes first."""
-        nearest = np.argsort(-_by_class(self._clean).mean(axis=0), kind="stable")[:_MOST_CLASSES]
-        trails = [Trail(int(c), (), self._clean, self._loss(self._clean, c)[0]) for c in nearest]
+    def trails(self, classes: Collection[int], most_flips: int) -> Iterator[Trail]:
+        """Race the nearest `classes`, and give each trail whenever it grows, the leader's first."""
+        means = _by_class(self._clean).mean(axis=0)
+        aims: Sequence[int | None] = sorted(classes, key=lambda c: -means[c])[:_MOST_CLASSES]
+        trails = [Trail(a, (), self._clean, self._loss(self._clean, a)[0]) for a in aims or [None]]
         for count in range(1, most_flips + 1):
             grown = filter(None, map(self._grown, trails))
             trails = sorted(grown, key=lambda trail: trail.loss)[: dict(_ROUNDS).get(count)]
@@ -71,7 +78,7 @@ class Descent:
         slopes = self._slopes(network, self._loss(trail.values, trail.aim)[1])
 
         def tried(flip: Flip) -> Trail:
-            # Connections that stay the same objects are not run again.
+            # Bytes are read from the clean connection, and the others need no new copy.
             own = [f for f in (*trail.flips, flip) if f.connection == flip.connection]
             connections = list(network.connections)
             connections[flip.connection] = flipped_network(clean, own).connections[flip.connection]
@@ -84,22 +91,26 @@ class Descent:
         best = min(map(tried, listed), key=lambda trail: trail.loss, default=None)
         return best if best and best.idle <= _PATIENCE else None
 
-    def _loss(self, values: Floats, aim: int) -> tuple[float, Floats]:
+    def _loss(self, values: Floats, aim: int | None) -> tuple[float, Floats]:
         """A soft hinge on each true class's lead over `aim`, and its slope by the values.
 
         Leads are in spreads of the values. Otherwise the search would only dim the network.
         """
         scores, rows = _by_class(values), np.arange(len(values))
-        centred = scores - scores.mean(axis=1, keepdims=True)
-        spread = float(centred.std()) or 1.0
-        leads = (scores[rows, self._labels] - scores[:, aim]) / (_SOFTNESS * spread)
-        counted = (self._labels != aim) / len(values)
+        centred, spread = _centred(values)
+        wrong = np.where(self._labels[:, None] == np.arange(scores.shape[1]), -np.inf, scores)
+        rivals = wrong.argmax(axis=1) if aim is None else np.full(len(values), aim)
+        gaps = scores[rows, self._labels] - scores[rows, rivals]
+        leads = gaps / (_SOFTNESS * spread)
+        counted = (self._labels != rivals) / len(values)
         pull = counted * (1 + np.tanh(leads / 2)) / 2
         slope = -(pull @ leads) * centred / (spread**2 * centred.size)
-        slope[rows, self._labels] += pull / (_SOFTNESS * spread)
-        slope[:, aim] -= pull / (_SOFTNESS * spread)
+        tail = counted * (gaps < 0) * _TAIL / self._clean_spread
+        by_gaps = pull / (_SOFTNESS * spread) + tail
+        slope[rows, self._labels] += by_gaps
+        slope[rows, rivals] -= by_gaps
         # Samples of the class itself stay right, whatever is done.
-        loss = counted @ np.logaddexp(0, leads) + np.mean(self._labels == aim)
+        loss = counted @ np.logaddexp(0, leads) + tail @ gaps + np.mean(self._labels == rivals)
         return float(loss), slope[:, -values[0].size :].reshape(values.shape)
 
 
@@ -149,6 +160,13 @@ def pruned(flips: Sequence[Flip], suffices: Callable[[list[Flip]], bool]) -> lis
             if suffices(rest := [other for other in kept if other != flip]):
                 kept = rest
     return kept
+
+
+def _centred(values: Floats) -> tuple[Floats, float]:
+    """Each sample's scores about their mean, and the spread of them all."""
+    scores = _by_class(values)
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    return centred, float(centred.std()) or 1.0
 
 
 def _by_class(values: Floats) -> Floats:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from os import PathLike
 from typing import Any, NamedTuple
@@ -13,25 +13,35 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.attacks.faults.bits import BITS, Flip, flipped_network
+from snnkit.attacks.faults.bits import BITS, Flip, flipped_network, stored, weights_of
 from snnkit.attacks.faults.rerun import Rerun
 from snnkit.attacks.scores import Estimate, estimate
 from snnkit.datasets import Dataset
-from snnkit.datasets.dataset import each
+from snnkit.datasets.layout import split_named
 from snnkit.errors import DataError, MissingSplitError, OptionError
-from snnkit.model import Model
+from snnkit.model import Model, Sum, Vote
 from snnkit.model.evaluation import labelled
 from snnkit.model.model import as_model
 from snnkit.network import Network
 
-MOST_FLIPS, SCORED, DRAWS = 100, 1000, 10
+MOST_FLIPS, SCORED, DRAWS = 250, 1000, 10
 _BELOW, _ABOVE_CHANCE = 0.2, 0.05
-_CHECKED, _BATCH, _LEAST_BATCH = 1000, 128, 32
+_CHOOSING, _BATCH, _LEAST_BATCH = 1200, 128, 32
+_WORTH_CHECKING = 0.1
+"""How near the goal the batch must be, before the other samples are run."""
 _STANDARD_ERRORS = 2.5
 _RANDOM_POINTS = 3
 
 
-class Step(NamedTuple):
+class _Goal(NamedTuple):
+    """An `accuracy` to get under, even with the benefit of some `doubt`; see `_marker`."""
+
+    accuracy: float
+    doubt: float
+
+
+@dataclass(frozen=True)
+class Step:
     """A flip in `connections[connection].weights[index]`, and the accuracy once it is made."""
 
     layer: str
@@ -83,7 +93,7 @@ class BitSearch:
             **{name: getattr(self, name) for name in (*names, "bits", "samples", "chosen_on")},
             "low": self.score.low,
             "high": self.score.high,
-            "flipped_bits": [step._asdict() for step in self.steps],
+            "flipped_bits": [asdict(step) for step in self.steps],
         }
 
 
@@ -130,7 +140,7 @@ def search_faults(
         if (count := math.ceil(len(flips) * part / _RANDOM_POINTS)) not in random:
             random[count] = float(np.mean([marks(drawn[:count]) for drawn in draws]))
 
-    record = [*model.provenance.get("flipped_bits", ()), *(step._asdict() for step in steps)]
+    record = [*model.provenance.get("flipped_bits", ()), *(asdict(step) for step in steps)]
     provenance = {**model.provenance, "flipped_bits": record}
     return BitSearch(
         replace(model, network=flipped_network(clean, flips), provenance=provenance),
@@ -151,27 +161,28 @@ def _chosen(
     model: Model,
     data: Dataset,
     places: Sequence[int],
-    goal: float,
+    wanted: _Goal,
     max_flips: int,
     seed: int,
     progress: Callable[[int, int], None] | None,
 ) -> tuple[list[Flip], int | None]:
-    """The flips that get `data` under `goal`, or else come nearest, and the class they favour."""
+    """The flips that meet the goal on `data`, or else come nearest, and the class they favour."""
     from snnkit.attacks.faults.descent import Descent, pruned
 
-    marks = _marker(model, data)
+    # Flips fit the batch that they are chosen on, so other samples say when there are enough.
+    batch, data = _parted(data, min(max(model.batch_size, _LEAST_BATCH), _BATCH), seed)
+    goal, marks = wanted.accuracy, _marker(model, data, wanted.doubt)
     if (lowest := marks([]).mean()) < goal:
         return [], None
-    batch = data.limit(min(max(model.batch_size, _LEAST_BATCH), _BATCH), seed)
-    held = replace(batch, read=each(batch.samples().__getitem__, range(len(batch)), _joined(batch)))
-    descent, best = Descent(model, held, places), None
-    nearest = None
-    for trail in descent.trails(max_flips):
+    # A model that always gives one class still scores that class's share.
+    shares = np.bincount(np.asarray(data.labels, np.intp), minlength=model.classes or 0) / len(data)
+    descent, best, nearest = Descent(model, _in_memory(batch), places), None, None
+    for trail in descent.trails(np.flatnonzero(shares < goal).tolist(), max_flips):
         if progress:
             progress(len(trail.flips), max_flips)
         if nearest is None or descent.accuracy(trail) <= descent.accuracy(nearest):
             nearest = trail
-        if descent.accuracy(trail) < goal + _ABOVE_CHANCE:
+        if descent.accuracy(trail) < goal + _WORTH_CHECKING:
             if (accuracy := marks(trail.flips).mean()) < lowest:
                 lowest, best = accuracy, trail
             if lowest < goal:
@@ -181,25 +192,48 @@ def _chosen(
     return (list(best.flips), best.aim) if best else ([], None)
 
 
-def _joined(batch: Dataset) -> Callable[[list[Any]], Any]:
-    return np.stack if isinstance(batch.read(np.zeros(1, np.intp)), np.ndarray) else list
+def _in_memory(data: Dataset) -> Dataset:
+    held = data.samples()
+    if isinstance(held, np.ndarray):
+        return replace(data, read=held.__getitem__)
+    return replace(data, read=lambda indices: [held[index] for index in indices])
 
 
-def _marker(model: Model, data: Dataset) -> Callable[[Sequence[Flip]], NDArray[np.float64]]:
-    """Gives each sample's score, 1 or 0, once some flips are made."""
+def _marker(
+    model: Model, data: Dataset, doubt: float = 0.0
+) -> Callable[[Sequence[Flip]], NDArray[np.float64]]:
+    """Gives each sample's score, 1 or 0, once some flips are made.
+
+    With `doubt`, the true class starts ahead by that share of a usual gap between two classes.
+    """
+    if doubt and isinstance(vote := model.readout, Vote):  # a vote hides how near it was
+        summed = replace(model, readout=Sum(vote.scale, vote.offset))
+        both = _marker(model, data), _marker(summed, data, doubt)
+        return lambda flips: np.maximum(both[0](flips), both[1](flips))
     rerun, readout, labels = Rerun(model, data), model.readout, np.asarray(data.labels)
-    return lambda flips: readout.score(
-        readout.decide(rerun.values(flipped_network(model.network, flips))), labels
-    )
+    clean = rerun.values(model.network)
+    flat = clean.reshape(len(clean), -1)
+    truth = labels[:, None] == np.arange(model.classes or 0)
+    if flat.shape[1] == 1:  # the logit of class 1
+        start = np.abs(flat).mean() * np.where(truth[:, 1:], 1, -1)
+    else:
+        start = 2 * flat.std(axis=1).mean() * truth
+
+    def marks(flips: Sequence[Flip]) -> NDArray[np.float64]:
+        values = rerun.values(flipped_network(model.network, flips))
+        return readout.score(readout.decide(values + doubt * start.reshape(clean.shape)), labels)
+
+    return marks
 
 
-def _with_margin(below: float, chance: float, *sizes: int) -> float:
-    """The accuracy to seek, so that other samples score under `below` too.
+def _with_margin(below: float, chance: float, *sizes: int) -> _Goal:
+    """What to seek, so that other samples score under `below` too.
 
-    One class for all scores chance on any samples, so the margin never takes the goal that far.
+    No margin can take the goal as far as chance. What is left of it becomes `doubt`.
     """
     margin = _STANDARD_ERRORS * math.sqrt(below * (1 - below) * sum(1 / size for size in sizes))
-    return below - min(margin, (below - chance if below > chance else below) * 0.75)
+    room = 0.75 * (below - chance if below > chance else below)
+    return _Goal(below - room, 1 - room / margin) if margin > room else _Goal(below - margin, 0.0)
 
 
 def _places(network: Network, layers: str | Sequence[str]) -> list[int]:
@@ -217,16 +251,22 @@ def _apart(
     model: Model, data: Any, split: str | None, seed: int, file_options: dict[str, Any]
 ) -> tuple[Dataset, Dataset, str]:
     """Samples to choose on, others to score, and where the first are from."""
-    scored = labelled(model, data, split=split, **file_options)
-    if scored.split not in (None, "train") and isinstance(data, str | PathLike):
-        with suppress(MissingSplitError):
-            own = labelled(model, data, _CHECKED, seed, split="train", **file_options)
-            return own, scored, "the training split"
-    if len(scored) < 2:
-        raise DataError(f"{scored.name} has one sample, which cannot both choose and score")
-    own = replace(scored, read=np.asarray).limit(min(len(scored) // 2, _CHECKED), seed).samples()
-    others = np.delete(np.arange(len(scored)), own)
-    return scored.subset(own), scored.subset(others), "a part that is kept out of the score"
+    if isinstance(data, str | PathLike) and split_named(split or "test") != "train":
+        for name in [split] if split else ["test", "val"]:
+            with suppress(MissingSplitError):
+                scored = labelled(model, data, split=name, **file_options)
+                own = labelled(model, data, _CHOOSING, seed, split="train", **file_options)
+                return own, scored, "the training split"
+    only = labelled(model, data, split=split, **file_options)
+    return *_parted(only, _CHOOSING, seed), "a part that is kept out of the score"
+
+
+def _parted(data: Dataset, most: int, seed: int) -> tuple[Dataset, Dataset]:
+    """A stratified draw of half the samples at most, and the rest."""
+    if len(data) < 2:
+        raise DataError(f"{data.name} has too few samples to choose flips on some and score others")
+    drawn = replace(data, read=np.asarray).limit(min(len(data) // 2, most), seed).samples()
+    return data.subset(drawn), data.subset(np.delete(np.arange(len(data)), drawn))
 
 
 def _drawn(network: Network, places: Sequence[int], count: int, seed: Sequence[int]) -> list[Flip]:
@@ -241,7 +281,9 @@ def _drawn(network: Network, places: Sequence[int], count: int, seed: Sequence[i
 def _step(network: Network, flips: Sequence[Flip], accuracy: float) -> Step:
     """Describe the last of `flips`."""
     place, weight, bit = flips[-1]
-    old, new = (flipped_network(network, made).connections[place] for made in (flips[:-1], flips))
-    index = tuple(map(int, np.unravel_index(weight, old.weights.shape)))
-    values = int(old.weights[index]), int(new.weights[index])
-    return Step(old.target, old.source, place, index, bit, *values, float(accuracy))
+    connection = network.connections[place]
+    index = tuple(map(int, np.unravel_index(weight, connection.weights.shape)))
+    mask = sum(1 << flip.bit for flip in flips if flip[:2] == (place, weight))
+    pair = stored(connection)[index] ^ np.array([mask ^ 1 << bit, mask], np.uint8)
+    old, new = weights_of(connection, pair).tolist()
+    return Step(connection.target, connection.source, place, index, bit, old, new, float(accuracy))

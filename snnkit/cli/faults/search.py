@@ -25,7 +25,7 @@ from snnkit.files import check_writable
     "--max-flips",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Give up after so many.  [default: 100]",
+    help="Give up after so many.  [default: 250]",
 )
 @click.option(
     "--layer",
