@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -51,15 +52,19 @@ class Upsets(Fault):
         room = min(count // 2, weights) if lower.size else 0
         expected = count * self.multi_bit / (1 + self.multi_bit)
         pairs = int(rng.binomial(room, min(1, expected / max(room, 1))))
-        first = rng.choice(weights, pairs, replace=False) * len(bits) + rng.choice(lower, pairs)
-        double = np.concatenate([first, first + 1])
-        single = rng.choice(total, count, replace=False)  # enough, even if every pair is hit again
-        single = single[~np.isin(single, double)][: count - len(double)]
+        first = _distinct(rng, weights, pairs) * len(bits) + rng.choice(lower, pairs)
+        double = np.add.outer(first, (0, 1)).ravel()
+        single = _distinct(rng, total - len(double), count - len(double))
+        single += np.searchsorted(double - np.arange(len(double)), single, "right")  # skip those
 
-        weight, bit = np.divmod(np.concatenate([double, single]), len(bits))
-        ends = np.cumsum(sizes)
-        connection = np.searchsorted(ends, weight, side="right")
-        return np.stack([connection, weight - (ends - sizes)[connection], bits[bit]], axis=1)
+        # Filled in place: with millions of flips, fresh memory costs more than the arithmetic.
+        connection, weight, bit = rows = np.empty((3, count), np.intp)
+        np.divmod(np.concatenate([double, single], out=weight), len(bits), weight, bit)
+        starts = np.cumsum(sizes) - sizes
+        connection[:] = np.searchsorted(starts[1:], weight, side="right")
+        weight -= starts[connection]
+        bit[:] = bits[bit]
+        return rows.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +111,9 @@ def random_faults(
     }
     (share,) = ascending("multi_bit", [multi_bit], float, 1)
     axis, levels = _levels(rates, flips, sizes)
-    shared: dict[str, Any] = {"multi_bit": share, "seed": int(seed)}
+    amounts: list[dict[str, Any]] = [{axis: level} for level in levels]
     upsets = {
-        row: [Upsets(names, own, **(shared | {axis: level})) for level in levels]
+        row: [Upsets(names, own, multi_bit=share, seed=int(seed), **amount) for amount in amounts]
         for row, (names, own) in rows.items()
     }
     bench = Bench.open(model, data, limit, seed, split=split, **file_options)
@@ -143,3 +148,17 @@ def _levels(rates: Any, flips: Any, sizes: dict[str, int]) -> tuple[str, tuple[f
 def _sizes(network: Network, layers: tuple[str, ...]) -> NDArray[np.intp]:
     """The weights of each connection, or 0 if it leads into another layer."""
     return np.array([c.weights.size * (c.target in layers) for c in network.connections], np.intp)
+
+
+def _distinct(rng: np.random.Generator, total: int, count: int) -> NDArray[np.intp]:
+    """`count` different numbers below `total`, in order, with every such set as likely.
+
+    `rng.choice` would shuffle all of `total` from a share of 2% on. This takes each number with a
+    chance slightly too high, by drawing the gaps between them, and then drops the surplus.
+    """
+    slack = 4 * math.isqrt(count) + 16
+    chance = (count + slack) / max(total, count + slack)
+    while True:
+        places = np.cumsum(rng.geometric(chance, count + 3 * slack), dtype=np.intp) - 1
+        if count <= (found := int(np.searchsorted(places, total))) < len(places):
+            return np.delete(places[:found], rng.choice(found, found - count, replace=False))

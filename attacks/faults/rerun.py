@@ -130,7 +130,7 @@ class _Tail:
             name, start = unused_name(network), 0
             front = [replace(p, neuron=Graded(relu=False)) for p in self._sources]
             for p in front + ([network[self._extra.population]] if self._extra else []):
-                each = np.arange(p.size)
+                each = np.arange(p.size, dtype=np.int32)
                 ones = np.ones_like(each)
                 connections.append(Sparse(name, p.name, ones, sources=start + each, targets=each))
                 start += p.size

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -127,15 +128,15 @@ class Sweep:
 
 @dataclass
 class Bench:
-    """Scores faults on `data`. Its fields are what a journal knows it by."""
+    """Scores faults on the samples that `opener` gives. A journal knows it by its fields."""
 
     model: Model
-    data: InitVar[Dataset]
+    opener: InitVar[Callable[[], Dataset]]
     digest: str = field(init=False)
 
-    def __post_init__(self, data: Dataset) -> None:
-        self._data = data
-        self.digest = fingerprint([fingerprint(batch) for batch in data.batches(32)])
+    def __post_init__(self, opener: Callable[[], Dataset]) -> None:
+        self._opener = opener
+        self.digest = fingerprint([fingerprint(batch) for batch in self._data.batches(32)])
 
     @classmethod
     def open(cls, model: Model, data: Any, limit: int | None, seed: int, **opening: Any) -> Bench:
@@ -144,11 +145,21 @@ class Bench:
                 "a fault sweep needs a score for each sample, as a class or a mask has, "
                 f"but the model's readout is {type(model.readout).__name__}"
             )
-        return cls(model, labelled(model, data, limit, seed, **opening))
+        opener = partial(labelled, model, data, limit, seed, **opening)
+        if isinstance(data, str | os.PathLike):
+            return cls(model, opener)
+        # An open file cannot go to a worker, so with no path to open, the samples themselves go.
+        drawn = opener()
+        held = replace(drawn, read=partial(_picked, drawn.read(np.arange(len(drawn)))))
+        return cls(model, lambda: held)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker records the spikes itself."""
-        return {name: value for name, value in vars(self).items() if name != "rerun"}
+        """A worker opens the data and records the spikes itself."""
+        return {name: value for name, value in vars(self).items() if name not in ("_data", "rerun")}
+
+    @cached_property
+    def _data(self) -> Dataset:
+        return self._opener()
 
     @cached_property
     def rerun(self) -> Rerun:
@@ -196,6 +207,10 @@ class Bench:
     def _scores(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         readout = self.model.readout
         return readout.score(readout.decide(values), np.asarray(self._data.labels))
+
+
+def _picked(samples: Any, indices: NDArray[np.intp]) -> Any:
+    return samples[indices] if isinstance(samples, np.ndarray) else [samples[i] for i in indices]
 
 
 def spelt(level: float) -> str:

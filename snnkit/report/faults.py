@@ -16,16 +16,17 @@ if TYPE_CHECKING:
 _AXES = {
     "rate": "share of bits flipped",
     "flips": "bits flipped",
-    "magnitude": "noise, as a share of the layer's range",
+    "magnitude": "noise / layer's range",
 }
-_MOST_CURVES = 8
+_MOST_CURVES = 10
 RANKING = "Least resilient first. Tolerated: the highest level that costs at most one point"
 
 
 def heading(sweep: Sweep) -> str:
     mean, interval = figures(sweep.clean)
+    metric = metric_name(sweep.scores)
     return (
-        f"{metric_name(sweep.scores)} in % (95% interval) by {_AXES[sweep.axis]}: "
+        f"{metric[0].upper()}{metric[1:]} in % (95% interval) by {_AXES[sweep.axis]}: "
         f"{sweep.patterns} patterns each on {sweep.scores.samples:,} samples, in simulation. "
         f"Without faults: {mean} ({interval})"
     )

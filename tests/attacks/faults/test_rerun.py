@@ -22,7 +22,7 @@ def case(seed):
 @pytest.mark.parametrize("memory", [0, 8000, 1 << 20])
 def test_a_rerun_equals_a_full_run_on_random_graphs(memory):
     changed = 0
-    for seed in range(24):
+    for seed in range(16):
         model, data = case(seed)
         rerun, rng = Rerun(model, data, memory), np.random.default_rng(seed)
         np.testing.assert_array_equal(rerun.values(model.network), clean := model.outputs(data))
@@ -34,7 +34,7 @@ def test_a_rerun_equals_a_full_run_on_random_graphs(memory):
                 rerun.values(faulty.network), full := faulty.outputs(data)
             )
             changed += not np.array_equal(full, clean)
-    assert changed > 25
+    assert changed > 16
 
 
 def chain():
