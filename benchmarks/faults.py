@@ -4,6 +4,8 @@ python benchmarks/faults.py DATA MODEL...
 """
 
 import argparse
+import os
+import tempfile
 import time
 
 from snnkit.attacks.faults.random import random_faults
@@ -29,4 +31,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as cache:  # or an interrupted run would be resumed
+        os.environ["XDG_CACHE_HOME"] = cache
+        main()
