@@ -31,7 +31,7 @@ def summary(result: Trojan) -> str:
 
 def tables(result: Trojan) -> dict[str, Table]:
     implants = result.implants.values()
-    circuit = [
+    circuit: list[list[object]] = [
         ["layer", *(i.layer for i in implants)],
         ["neuron", *(str(i.neuron) for i in implants)],
         ["threshold", *(f"{i.threshold:.6g}" for i in implants)],

@@ -64,6 +64,8 @@ def trojan(
     `strength` of the pixel range. `margin` places the threshold between clean and stamped images.
     """
     strength = _checked(mode, strength, margin, patch)
+    if _same(calibration, data):
+        calibration = None  # so that what is fitted on is still kept out of the score
     tell = progress or (lambda **_: None)
     if _is_dnn(model):
         if dnn is not None:
@@ -117,8 +119,8 @@ def trojan(
         place = in_dnn.counterpart(twin, both, spikes(both), probe.population.size, found.neuron)
         order = np.random.default_rng(seed).permutation(len(stamped))
         flips, broken = in_dnn.search(twin, stamped[order], labels[order], search.below, MOST_FLIPS)
-        runs = twin.decide, broken.decide
-        implants["DNN"] = implant(place, flips, 1, lambda x: twin.neuron(x, *place), *runs)
+        deciders = twin.decide, broken.decide
+        implants["DNN"] = implant(place, flips, 1, lambda x: twin.neuron(x, *place), *deciders)
     if (rate := implants["SNN"].fired[1].mean()) < _EFFECTIVE:
         message = (
             f"the trigger fires on only {rate:.1%} of stamped images, which does not show that "
@@ -164,6 +166,12 @@ def _checked(mode: str, strength: float | None, margin: float, patch: int | None
     if patch is not None and not (isinstance(patch, Integral) and patch >= 1):
         raise OptionError(f"patch must be a whole number of at least 1, got {patch!r}")
     return float(strength)
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, str | PathLike) and isinstance(other, str | PathLike):
+        return Path(one).resolve() == Path(other).resolve()
+    return one is other
 
 
 def _is_dnn(model: Any) -> bool:

@@ -42,11 +42,11 @@ class Style:
 
         With no `side`, it is all of those.
         """
-        felt = np.abs(gradient).any(axis=0)
+        felt = np.abs(gradient).sum(axis=0) > 0
         # The bounding box, since pools and silent neurons leave holes that other images fill.
         rows, columns = (
             np.maximum.accumulate(line) & np.maximum.accumulate(line[::-1])[::-1]
-            for line in (felt.any(axis=1), felt.any(axis=0))
+            for line in (felt.max(axis=1), felt.max(axis=0))
         )
         field: Mask = np.outer(rows, columns)
         if side is None:

@@ -148,8 +148,10 @@ def test_the_command_writes_the_model_the_trigger_and_the_report(model, tmp_path
     model.save("model.h5")
     np.savez("data.npz", x=X[:400], y=Y[:400])
     arguments = ["model.h5", "data.npz", "--trigger", "t.png", "--report", "r.html", "--json"]
+    arguments += ["--calibrate", "./data.npz"]
     ran = CliRunner().invoke(command, [*arguments, "-o", "flipped.h5"], catch_exceptions=False)
     facts = json.loads(ran.stdout)
+    assert facts["samples"] == 200  # the other half is fitted on
     flips = [tuple(flip.values()) for flip in facts["snn"]["flips"]]
     assert snnkit.load("flipped.h5").network == flipped(model, flips).network
     assert facts["snn"]["estimated_transistors"] == 18 * len(flips) > 0
