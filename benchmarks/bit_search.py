@@ -2,7 +2,7 @@
 
     python benchmarks/bit_search.py MODEL... --train digits.npz --test FOLDER
 
-Flips are chosen on the images of `--train`, and scored on all those of `--test`.
+Flips are chosen on the images of `--train`, and scored on those of `--test`.
 """
 
 from __future__ import annotations

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from snnkit.attacks.faults.bits import BITS, Flip, flipped_network, stored, weights_of
 from snnkit.attacks.faults.rerun import Rerun
+from snnkit.attacks.faults.sweep import chosen_layers
 from snnkit.attacks.scores import Estimate, estimate
 from snnkit.datasets import Dataset
 from snnkit.datasets.layout import split_named
@@ -238,13 +239,8 @@ def _with_margin(below: float, chance: float, *sizes: int) -> _Goal:
 
 def _places(network: Network, layers: str | Sequence[str]) -> list[int]:
     """The connections into these populations, or all of them."""
-    wanted = [layers] if isinstance(layers, str) else layers
-    known = list(dict.fromkeys(c.target for c in network.connections))
-    for name in wanted:
-        if name not in known:
-            raise OptionError(f"no layer is named {name!r}; there are {known}")
-    connections = enumerate(network.connections)
-    return [place for place, c in connections if c.weights.size and c.target in (wanted or known)]
+    names = chosen_layers(network, layers)
+    return [i for i, c in enumerate(network.connections) if c.weights.size and c.target in names]
 
 
 def _apart(
