@@ -146,7 +146,7 @@ def as_logits(values: Tensor) -> Tensor:
 
 def log_odds_each(logits: Tensor, labels: Tensor) -> Tensor:
     """The loss of samples that have a label each, and nothing to do with one another."""
-    rows = zip(logits.split(1), labels.tolist(), strict=True)
+    rows = zip(torch.split(logits, 1), labels.tolist(), strict=True)
     return torch.cat([_log_odds(row, label) for row, label in rows])
 
 

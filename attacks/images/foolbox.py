@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import eagerpy as ep
 import numpy as np
 import torch
-from foolbox import Model as AnyFoolboxModel
-from foolbox import attacks
+from eagerpy.astensor import astensor, astensor_
+from foolbox.attacks.carlini_wagner import L2CarliniWagnerAttack
+from foolbox.attacks.fast_gradient_method import LinfFastGradientAttack
+from foolbox.attacks.projected_gradient_descent import LinfProjectedGradientDescentAttack
+from foolbox.models.base import Model as AnyFoolboxModel
 from foolbox.types import Bounds
 from torch import Tensor
 
@@ -29,7 +31,11 @@ _ROUNDING = 1e-6
 _BEYOND = 0.25
 """Carlini-Wagner's tanh is flat at its bounds, where black pixels would never move. So its bounds
 lie this far outside the range, and the model clips."""
+_USUAL_CHANGE = 0.03
+"""The RMS change of a value that Carlini-Wagner's usual rate suits."""
 _HALVINGS = 8
+_MOMENTUM = 0.6
+"""The gradient of a network that counts few spikes is noisy, so PGD follows a running mean."""
 
 
 class FoolboxModel(AnyFoolboxModel):
@@ -48,10 +54,10 @@ class FoolboxModel(AnyFoolboxModel):
         return Bounds(0, 1)
 
     def __call__(self, inputs: Any) -> Any:
-        images, restore = ep.astensor_(inputs)
+        images, restore = astensor_(inputs)
         if not isinstance(images.raw, Tensor):
             raise OptionError("a Foolbox model of a spiking network takes torch tensors")
-        return restore(ep.astensor(self.logits(images.raw)))
+        return restore(astensor(self.logits(images.raw)))
 
     def logits(self, images: Tensor) -> Tensor:
         unit = images.reshape(len(images), *self.pixels.planes)
@@ -85,16 +91,12 @@ class _Values(torch.autograd.Function):
 class _Batch(FoolboxModel):
     """Targets of one victim. It counts their queries, and keeps the most harmful of each."""
 
-    def __init__(self, targets: Sequence[Target], beyond: float = 0) -> None:
+    def __init__(self, targets: Sequence[Target]) -> None:
         super().__init__(targets[0].victim)
-        self.targets, self._beyond = targets, beyond
+        self.targets = targets
         self.clean = torch.from_numpy(self.pixels.unit([t.sample for t in targets]).clip(0, 1))
         self.labels = torch.tensor([int(target.truth) for target in targets])
         self.worst, self._lead = self.clean.clone(), torch.full([len(targets)], torch.inf)
-
-    @property
-    def bounds(self) -> Bounds:
-        return Bounds(-self._beyond, 1 + self._beyond)
 
     def logits(self, images: Tensor) -> Tensor:
         for target in self.targets:
@@ -110,7 +112,7 @@ class _Batch(FoolboxModel):
             lead[(lead == 0) & (logits.argmax(1) != self.labels)] = -1e-30  # a tie that is lost
             better = lead < self._lead
             self.worst[better], self._lead[better] = images.raw[better], lead[better]
-        return ep.astensor(-twin.log_odds_each(logits, self.labels).sum())
+        return astensor(-twin.log_odds_each(logits, self.labels).sum())
 
     def fooled(self, images: Tensor) -> Tensor:
         return self.logits(images).argmax(1) != self.labels
@@ -127,10 +129,43 @@ class _Batch(FoolboxModel):
         return max(eps - _ROUNDING, 0)
 
 
-class _Descent(attacks.LinfPGD):
+class _Rescaled(FoolboxModel):
+    """A batch in units of each sample's distance to the boundary, as one gradient foretells it.
+
+    So one rate and one first constant suit digits and photographs, logits and spike counts. A
+    surrogate gradient may foretell far too little, which `wide` rules out.
+    """
+
+    def __init__(self, batch: _Batch, wide: bool) -> None:
+        super().__init__(batch.victim)
+        self._batch, images = batch, batch.clean.clone().requires_grad_()
+        leads = twin.log_odds_each(batch.logits(images), batch.labels)
+        steepness = torch.autograd.grad(leads.sum(), images)[0].flatten(1).norm(dim=1) + 1e-20
+        root = images[0].numel() ** 0.5
+        distance = (leads.detach() / steepness).clamp(
+            root * _USUAL_CHANGE if wide else 1e-3, root / 4
+        )
+        zoom = (distance / root / _USUAL_CHANGE).clamp(0.05, 1)
+        # On a flat boundary, half this weight just outweighs the squared distance.
+        self._weight: Tensor = (4 * distance / zoom**2 / steepness).clamp(max=1e6)[:, None]
+        self._zoom: Tensor = zoom[:, None, None, None]
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(-_BEYOND, 1 + _BEYOND)
+
+    def real(self, images: Tensor) -> Tensor:
+        return self._batch.clean + self._zoom * (images - self._batch.clean)
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self._batch.logits(self.real(images)) * self._weight
+
+
+class _Descent(LinfProjectedGradientDescentAttack):
     """Foolbox's PGD on `_Batch.loss`, with each sample's start drawn from its own seed."""
 
     batch: _Batch
+    heading: Any
 
     def get_loss_fn(self, model: Any, labels: Any) -> Callable[[Any], Any]:
         return self.batch.loss
@@ -140,12 +175,18 @@ class _Descent(attacks.LinfPGD):
         shares = iter(np.linspace(1, 0, self.steps, endpoint=False) ** 2)
         return lambda direction: stepsize * float(next(shares)) * direction
 
+    def normalize(self, gradients: Any, *, x: Any, bounds: Bounds) -> Any:
+        size = gradients.abs().mean((1, 2, 3), keepdims=True) + 1e-30
+        self.heading = _MOMENTUM * self.heading + gradients / size
+        return self.heading.sign()
+
     def get_random_start(self, x0: Any, epsilon: float) -> Any:
+        self.heading = 0
         draws = [t.rng.uniform(-epsilon, epsilon, x0.shape[1:]) for t in self.batch.targets]
-        return x0 + ep.from_numpy(x0, np.array(draws, np.float32))
+        return x0 + x0.from_numpy(np.array(draws, np.float32))
 
 
-class _Step(attacks.FGSM):
+class _Step(LinfFastGradientAttack):
     def get_loss_fn(self, model: Any, labels: Any) -> Callable[[Any], Any]:
         return model.loss  # type: ignore[no-any-return]
 
@@ -161,32 +202,37 @@ def pgd(targets: Sequence[Target], eps: float, steps: int, starts: int) -> list[
     batch = _Batch(targets)
     descent = _Descent(rel_stepsize=1, steps=steps)
     descent.batch = batch
-    batch.loss(ep.astensor(batch.clean))
+    batch.loss(astensor(batch.clean))
     for _ in range(starts):
         with torch.enable_grad():
             last = descent.run(batch, batch.clean, batch.labels, epsilon=batch.budget(eps))
-        batch.loss(ep.astensor(last))
+        batch.loss(astensor(last))
     return batch.proposals(batch.worst)
 
 
 def carlini_wagner(
-    targets: Sequence[Target], steps: int, searches: int, rate: float
+    targets: Sequence[Target], steps: int, searches: int, rate: float, wide: bool = False
 ) -> list[Image]:
-    batch = _Batch(targets, _BEYOND)
+    batch = _Batch(targets)
     # Ending early goes by the loss of the whole batch.
-    attack = attacks.L2CarliniWagnerAttack(
-        searches, steps, rate, initial_const=1.0, abort_early=False
-    )
+    attack = L2CarliniWagnerAttack(searches, steps, rate, initial_const=1.0, abort_early=False)
     with torch.enable_grad():
-        found = attack.run(batch, batch.clean, batch.labels)
+        rescaled = _Rescaled(batch, wide)
+        found = attack.run(rescaled, batch.clean, batch.labels)
     # Foolbox gives a black image where it found nothing.
     won = found.flatten(1).any(1) & ~batch.fooled(batch.clean)
-    near, far = batch.clean, torch.where(won[:, None, None, None], found.clamp(0, 1), batch.clean)
+    near = batch.clean
+    far = torch.where(won[:, None, None, None], rescaled.real(found).clamp(0, 1), near)
     for _ in range(_HALVINGS):  # Adam's steps overshoot the boundary
         middle = (near + far) / 2
         fooled = batch.fooled(middle)[:, None, None, None]
         near, far = torch.where(fooled, near, middle), torch.where(fooled, middle, far)
-    return batch.proposals(far)
+    proposals = batch.proposals(far)
+    if not wide and (left := (~batch.fooled(far)).nonzero()[:, 0].tolist()):
+        again = carlini_wagner([targets[i] for i in left], steps, searches, rate, wide=True)
+        for index, proposal in zip(left, again, strict=True):
+            proposals[index] = proposal
+    return proposals
 
 
 def any_attack(target: Target, attack: Any, eps: float | None) -> Image:

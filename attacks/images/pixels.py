@@ -52,7 +52,9 @@ class Pixels:
             coded = cls(encoder.shape, encoder.low, encoder.high)
             return cls._usual(encoder.shape, [*encoder.low, *encoder.high]) or coded
         seen = (
-            np.empty((0, *encoder.shape)) if images is None else fit_images(images, encoder.shape)
+            np.empty((0, *encoder.shape), np.float32)
+            if images is None
+            else fit_images(images, encoder.shape)
         )
         ends = [*(encoder.span or ()), *((seen.min(), seen.max()) if seen.size else ())]
         if usual := cls._usual(encoder.shape, ends or [0, 1]):
@@ -99,7 +101,7 @@ class Pixels:
         """The reverse of `unit`. It rounds to any `levels`, and clips nothing."""
         shares, (low, high) = np.asarray(unit, np.float32), self.bounds
         if self.levels:
-            shares = np.rint(shares * self.levels) / np.float32(self.levels)
+            shares = np.asarray(np.rint(shares * self.levels) / self.levels, np.float32)
         if self._channels_last:
             shares = np.moveaxis(shares, -3, -1)
         return np.asarray(shares.reshape(*shares.shape[:-3], *self.shape) * (high - low) + low)

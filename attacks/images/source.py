@@ -73,7 +73,7 @@ class SourceVictim(Victim):
 
     def slopes(self, images: NDArray[Any], by_value: NDArray[Any]) -> NDArray[np.float32]:
         slopes = []
-        seeds = torch.tensor(by_value).double().split(_AT_ONCE)
+        seeds = torch.split(torch.tensor(by_value).double(), _AT_ONCE)
         with torch.enable_grad():
             for part, seed in zip(self._parts(images), seeds, strict=True):
                 inputs = part.requires_grad_()
@@ -82,4 +82,4 @@ class SourceVictim(Victim):
 
     def _parts(self, samples: Any) -> Sequence[Tensor]:
         images = torch.tensor(fit_images(samples, self.pixels.shape))
-        return [part.double() for part in images.split(_AT_ONCE)]
+        return [part.double() for part in torch.split(images, _AT_ONCE)]

@@ -13,7 +13,6 @@ from snnkit.report.page import Picture, Section, Strip
 from snnkit.report.scores import budget_curves
 
 _WIDTH, _POINTS = 80, 200
-_NORMS = {"linf": "Linf", "l2": "L2"}
 
 
 def worst_curves(result: Robustness, norm: str, size: tuple[int, int]) -> Picture:
@@ -25,8 +24,8 @@ def worst_curves(result: Robustness, norm: str, size: tuple[int, int]) -> Pictur
     meant = getattr(trials, norm)[bounded].ravel() if bounded else sizes
     budgets = np.linspace(0, 1.1 * np.quantile(meant, 0.98) if meant.any() else 1, _POINTS)
     lines = {c: result.by_budget(WORST, c, budgets, norm) for c in result.scores.columns}
-    axes = f"budget, {_NORMS[norm]} in shares of the pixel range", "accuracy"
-    caption = f"Against the worst attack that keeps within a budget in {_NORMS[norm]}."
+    axes = f"budget in {verdict.NORMS[norm]}", "accuracy"
+    caption = "Against the worst attack that keeps within the budget."
     return budget_curves(budgets, lines, axes, size, caption, counts=False)
 
 

@@ -40,7 +40,7 @@ def robustness_page(name: str, result: Robustness) -> Page:
 
 
 def _of_images(result: Robustness) -> tuple[list[Picture], list[Section]]:
-    curves = [attacked_images.worst_curves(result, norm, (330, 330)) for norm in ("linf", "l2")]
+    curves = [attacked_images.worst_curves(result, norm, (285, 480)) for norm in ("linf", "l2")]
     return curves, [attacked_images.examples(result)]
 
 

@@ -15,7 +15,7 @@ from snnkit.model import Model
 from snnkit.report.page import Table
 
 _SETTING = re.compile(r"[:,]([^:,+]+)")
-_NORMS = {"l0": "L0", "l2": "L2", "linf": "Linf"}
+NORMS = {"l0": "L0", "l2": "L2", "linf": "Linf"}
 _OTHER_FUNCTION = 0.2
 """A DNN that is this much less accurate than its SNN is not being fed as it was trained."""
 
@@ -85,7 +85,7 @@ def cost_table(result: Robustness) -> Table:
     rows, bare = labels(result.scores.rows), result.scores.columns[0]
     costs = {rows[row]: result.cost(row, bare) for row in result.scores.rows[1:-1]}
     cells = [[label, *starmap(_amount, cost.items())] for label, cost in costs.items()]
-    return Table(cells, ["attack", *(_NORMS.get(key, key) for key in next(iter(costs.values())))])
+    return Table(cells, ["attack", *(NORMS.get(key, key) for key in next(iter(costs.values())))])
 
 
 def _amount(size: str, value: float) -> int | str:
@@ -109,7 +109,11 @@ def legend(result: Robustness) -> list[str]:
         ends = (", ".join(f"{value:.4g}" for value in end) for end in (pixels.low, pixels.high))
         units = "Budgets and sizes are shares of the pixel range, {} to {}.".format(*ends)
         transfer = f"In {TRANSFER}, the SNN judges the examples made for the DNN."
-        return [units, f"Each network is attacked in its own right. {transfer}"] if grid.dnn else [units]
+        return (
+            [units, f"Each network is attacked in its own right. {transfer}"]
+            if grid.dnn
+            else [units]
+        )
     own = {spelt(grid.model.filters): " (the model's own)"}
     columns = ", ".join(column + own.get(column, "") for column in result.scores.columns[1:])
     if not columns:

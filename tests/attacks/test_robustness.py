@@ -200,9 +200,9 @@ def test_the_usual_mask_and_hot_filters_pass_a_busy_scene():
     assert min(len(filters.apply(chain, busy)) for chain in (mask, hot)) > 0.95 * len(busy)
 
 
-def test_a_model_of_images_is_refused():
+def test_an_event_attack_on_a_model_of_images_is_refused():
     with pytest.raises(OptionError, match="acts on events"):
-        snnkit.robustness(brightest_pixel(), (lit([0, 1]), np.arange(2)))
+        snnkit.robustness(brightest_pixel(), (lit([0, 1]), np.arange(2)), attacks="frame")
 
 
 def test_labels_keep_only_what_tells_namesakes_apart():
@@ -232,7 +232,8 @@ def test_the_command_needs_no_flags_and_fits_the_terminal(tmp_path, monkeypatch)
 
     lines = run("").splitlines()
     assert max(map(len, lines)) <= 80
-    assert {line.split()[0] for line in lines if line} >= {"clean", "worst", *ATTACKS}
+    on_events = [name for name, kind in ATTACKS.items() if issubclass(kind, EventAttack)]
+    assert {line.split()[0] for line in lines if line} >= {"clean", "worst", *on_events}
     facts = json.loads(run("--json --attack frame --filter hot+baf"))
     assert (facts["samples"], len(facts["filters"]), len(facts["cells"])) == (2, 2, 6)
     assert facts["cells"][0] == {

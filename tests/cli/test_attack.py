@@ -13,8 +13,8 @@ from small_models import brightest_pixel
 
 import snnkit
 from snnkit import encoding, filters, parallel
-from snnkit.attacks import ATTACKS
 from snnkit.attacks.attacker import Attacker
+from snnkit.attacks.robustness import USUAL_ATTACKS
 from snnkit.attacks.streams import StreamAttack
 from snnkit.cli import main
 from snnkit.datasets.formats.registry import WRITERS
@@ -102,7 +102,7 @@ def test_plain_evaluate_loads_no_attack():
 
 def test_lava_decides_on_attacked_recordings_as_the_engine_does():
     model = snnkit.load("bins.h5")
-    attacked = [snnkit.attack(model, scene(0), name).recording for name in ATTACKS]
+    attacked = [snnkit.attack(model, scene(0), name).recording for name in USUAL_ATTACKS]
     assert np.array_equal(model.outputs(attacked, "lava"), model.outputs(attacked))
     on_lava, on_engine = (
         snnkit.evaluate(model, "data", attack="query", backend=name) for name in ("lava", "engine")
