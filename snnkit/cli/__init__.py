@@ -26,6 +26,8 @@ COMMANDS = (
     "deploy",
     "robustness",
     "faults",
+    "search",
+    "compress",
     "inspect",
     "export",
     "filter",
