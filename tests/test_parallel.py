@@ -38,7 +38,7 @@ def test_little_work_stays_in_this_process_and_much_moves_to_workers(monkeypatch
     assert dict(parallel.process_map(lambda _: os.getpid(), range(3))) == dict.fromkeys(
         range(3), os.getpid()
     )
-    monkeypatch.setattr(parallel, "_WORTH_WORKERS_S", 0)
+    monkeypatch.setattr(parallel.workers, "_WORTH_WORKERS_S", 0)
     pids = dict(parallel.process_map(lambda _: os.getpid(), range(3)))
     assert [pids[index] == os.getpid() for index in range(3)] == [True, False, False]
 

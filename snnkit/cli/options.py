@@ -79,6 +79,17 @@ report = click.option(
     "--report", type=PATH, metavar="OUT.html", help="Write a self-contained page with pictures."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+cluster = click.option(
+    "--cluster",
+    metavar="ADDRESS",
+    help="Run on a Dask scheduler: its address or its scheduler file.  [default: this machine]",
+)
+workers = click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many tasks run at once.  [default: one for each core, or each thread of --cluster]",
+)
 size = click.option(
     "--size",
     type=SensorSize(),

@@ -90,7 +90,7 @@ def test_evaluate_reports_what_the_attack_did_to_each_file():
 
 def test_workers_give_the_result_of_one_process(monkeypatch):
     alone = snnkit.evaluate("bins.h5", "data", attack="query:queries=30", filters="baf")
-    monkeypatch.setattr(parallel, "_WORTH_WORKERS_S", 0)
+    monkeypatch.setattr(parallel.workers, "_WORTH_WORKERS_S", 0)
     monkeypatch.setenv("SNNKIT_THREADS", "2")
     assert snnkit.evaluate("bins.h5", "data", attack="query:queries=30", filters="baf") == alone
 

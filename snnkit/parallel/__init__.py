@@ -1,0 +1,23 @@
+"""Spreading work over threads, over local processes, or over a Dask cluster."""
+
+from snnkit.parallel.threads import split, thread_count, thread_map
+from snnkit.parallel.workers import (
+    Cluster,
+    Workers,
+    on_cluster,
+    open_workers,
+    process_map,
+    uses_cluster,
+)
+
+__all__ = [
+    "Cluster",
+    "Workers",
+    "on_cluster",
+    "open_workers",
+    "process_map",
+    "split",
+    "thread_count",
+    "thread_map",
+    "uses_cluster",
+]
