@@ -107,7 +107,7 @@ def _run(victim: Victim, inputs: Tensor) -> tuple[Tensor, Tensor]:
     """The twin's output spikes, and their values."""
     readout = _summing(victim.model)
     if Trainable not in victim.shared:
-        victim.shared[Trainable] = _twin(victim.model)
+        victim.shared[Trainable] = twin_of(victim.model)
     output = victim.shared[Trainable](inputs)
     totals = output[:, -1] if isinstance(readout, Last) else output.sum(1)
     return output, totals * torch.tensor(readout.scale) + torch.tensor(readout.offset)
@@ -182,7 +182,7 @@ def rules_for(network: Network) -> dict[str, Rule]:
     return rules
 
 
-def _twin(model: Model) -> Trainable:
+def twin_of(model: Model) -> Trainable:
     """Where input dwarfs the threshold, surrogates widen with it, or their tails would vanish."""
     network = _without_idle_relus(model.network)
     rules = rules_for(network)

@@ -17,7 +17,7 @@ from snnkit.datasets import Dataset
 from snnkit.engine import Engine
 from snnkit.model import Model
 from snnkit.model.intake import Windows
-from snnkit.model.model import _Pool
+from snnkit.model.model import WindowMeans
 from snnkit.network import Graded, Input, Network, Population, Sparse, limits
 
 _MEMORY = 1 << 28
@@ -73,7 +73,7 @@ class Rerun:
 
     def values(self, network: Network, extra: Injection | None = None) -> NDArray[np.float64]:
         """What `Model.outputs` would give with `network` in place of the model's own."""
-        pool, readout = _Pool(), self.model.readout
+        pool, readout = WindowMeans(), self.model.readout
         return np.concatenate(
             [
                 pool.add(readout.ballots(readout.values(output)), windows)

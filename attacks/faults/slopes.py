@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from snnkit.attacks.twin import _twin
+from snnkit.attacks.twin import twin_of
 from snnkit.datasets import Dataset
 from snnkit.model import Last, Model
 from snnkit.network import Network
@@ -18,7 +18,7 @@ class Slopes:
     """Differentiates by the weights of the connections at `places`, on a few opened samples."""
 
     def __init__(self, model: Model, data: Dataset, places: Sequence[int]) -> None:
-        self._readout, self._twin = model.readout, _twin(model)
+        self._readout, self._twin = model.readout, twin_of(model)
         self._synapses = {place: self._twin.synapses[place] for place in places}
         self._batches = [(s, batch.owners) for s, batch in model.encode(data, model.batch_size)]
         self._windows = np.bincount(np.concatenate([owners for _, owners in self._batches]))

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from snnkit.report.text import cell, printable
+
+if TYPE_CHECKING:
+    from snnkit import report
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -36,6 +40,26 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
     with console.capture() as captured:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_titled(title: str, table: report.Table) -> None:
+    """Columns that the terminal has no room for go in a table below, since cells must not fold."""
+    lines = [table.header, *table.rows]
+    widths = [2 + max(len(cell(value)) for value in column) for column in zip(*lines, strict=True)]
+    blocks, room = [[0]], terminal_width()
+    for column in range(1, len(widths)):
+        if blocks[-1] != [0] and sum(widths[i] for i in (*blocks[-1], column)) - 2 > room:
+            blocks.append([0])
+        blocks[-1].append(column)
+    click.echo(printable(title))
+    for block in blocks:
+        rows = ([row[i] for i in block] for row in table.rows)
+        print_table(rows, [table.header[i] for i in block])
+        click.echo()
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size((100, 24)).columns
 
 
 def print_message(kind: str, message: object) -> None:

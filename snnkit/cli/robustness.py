@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,6 @@ from snnkit.files import check_writable
 
 if TYPE_CHECKING:
     from snnkit.attacks.verdict import Robustness
-    from snnkit.report import Table
 
 
 @click.command()
@@ -101,30 +99,8 @@ def save_report(name: str, result: Robustness, path: Path) -> None:
 def print_verdict(result: Robustness) -> None:
     from snnkit.report import verdict
 
-    _print_titled(verdict.heading(result), verdict.score_table(result.scores, "attack"))
-    _print_titled(verdict.needed_title(result), verdict.needed_table(result))
-    _print_titled(verdict.cost_title(result), verdict.cost_table(result))
+    output.print_titled(verdict.heading(result), verdict.score_table(result.scores, "attack"))
+    output.print_titled(verdict.needed_title(result), verdict.needed_table(result))
+    output.print_titled(verdict.cost_title(result), verdict.cost_table(result))
     for line in (*verdict.legend(result), *verdict.doubts(result)):
-        click.echo(textwrap.fill(line, _width(), subsequent_indent="  "))
-
-
-def _print_titled(title: str, table: Table) -> None:
-    """Columns that the terminal has no room for go in a table below, since cells must not fold."""
-    from snnkit.report.text import cell, printable
-
-    lines = [table.header, *table.rows]
-    widths = [2 + max(len(cell(value)) for value in column) for column in zip(*lines, strict=True)]
-    blocks = [[0]]
-    for column in range(1, len(widths)):
-        if blocks[-1] != [0] and sum(widths[i] for i in (*blocks[-1], column)) - 2 > _width():
-            blocks.append([0])
-        blocks[-1].append(column)
-    click.echo(printable(title))
-    for block in blocks:
-        rows = ([row[i] for i in block] for row in table.rows)
-        output.print_table(rows, [table.header[i] for i in block])
-        click.echo()
-
-
-def _width() -> int:
-    return shutil.get_terminal_size((100, 24)).columns
+        click.echo(textwrap.fill(line, output.terminal_width(), subsequent_indent="  "))

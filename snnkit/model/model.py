@@ -155,7 +155,7 @@ class Model(Record):
         self, data: Dataset, run: Callable[[NDArray[Any]], Run]
     ) -> Iterator[tuple[NDArray[np.float64], Run]]:
         """As `runs`, on a back end that is open already."""
-        pool = _Pool()
+        pool = WindowMeans()
         for spikes, batch in self.encode(data, self.batch_size):
             result = run(spikes)
             yield pool.add(self.readout.ballots(self.readout.values(result.output)), batch), result
@@ -181,7 +181,7 @@ class Model(Record):
             ) from None
 
 
-class _Pool:
+class WindowMeans:
     """Averages each sample's windows, and carries over the sample that a batch leaves open."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from snnkit.attacks.images.pixels import Image
-from snnkit.attacks.twin import _twin
+from snnkit.attacks.twin import twin_of
 from snnkit.engine import Engine
 from snnkit.model import Model
 from snnkit.network import Graded, Network
@@ -74,7 +74,7 @@ class Probe:
 
     @cached_property
     def _twin(self) -> Any:
-        return _twin(Model(self._linear, self.encoder))
+        return twin_of(Model(self._linear, self.encoder))
 
     def _parts(self, count: int) -> list[slice]:
         return [slice(start, start + self._at_once) for start in range(0, count, self._at_once)]

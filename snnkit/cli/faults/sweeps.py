@@ -11,7 +11,6 @@ import click
 
 from snnkit.cli import options, output
 from snnkit.cli.options import Command
-from snnkit.cli.robustness import _print_titled, _width
 
 if TYPE_CHECKING:
     from snnkit.attacks.faults.sweep import Sweep
@@ -64,9 +63,9 @@ def show(title: str, sweep: Sweep, as_json: bool, report: Path | None) -> None:
     if as_json:
         output.print_json(sweep.to_dict())
     else:
-        click.echo(textwrap.fill(faults.heading(sweep), _width()))
-        _print_titled("", verdict.score_table(sweep.scores, sweep.axis))
-        _print_titled(faults.RANKING, faults.ranking_table(sweep))
+        click.echo(textwrap.fill(faults.heading(sweep), output.terminal_width()))
+        output.print_titled("", verdict.score_table(sweep.scores, sweep.axis))
+        output.print_titled(faults.RANKING, faults.ranking_table(sweep))
     if report:
         with output.progress("Drawing"):
             faults.faults_page(title, sweep).save(report)
