@@ -51,18 +51,19 @@ def read_npz(path: Path, request: Request) -> Dataset | None:
     found = [match for key in members if (match := re.fullmatch(_SAMPLES, key))]
     if not found:
         raise DataError(f"{path} has no array named x; it has {', '.join(members) or 'none'}")
-    x = request.pick(path, {m[1] and (split_named(m[1]) or m[1]): m[0] for m in found})
+    splits = {m[1] and (split_named(m[1]) or m[1]): m[0] for m in found}
+    x = splits[split := request.choose(path, splits)]
     samples = Rows(path, partial(_open, path, members[x]))
     if (y := "y" + x[1:]) in members:
         labels = as_targets(Rows(path, partial(_open, path, members[y])).whole(), len(samples))
         names = texts(path, "class_names")
         if names and labels.ndim == 1 and labels.max(initial=0) >= len(names):
             raise DataError(f"{path} has label {labels.max()}, but {len(names)} class_names")
-        return Dataset(len(samples), samples, labels, names)
+        return Dataset(len(samples), samples, labels, names, split=split)
     # Labels under another name would else be dropped without a word.
     if others := [key for key in members if key in ("label", "labels", "target", "targets")]:
         raise DataError(f"{path} must have its labels under the name y, not {others[0]}")
-    return Dataset(len(samples), samples)
+    return Dataset(len(samples), samples, split=split)
 
 
 def texts(path: Path, name: str) -> tuple[str, ...]:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
-from os import PathLike
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from snnkit.attacks.parts import KEPT_OUT, open_apart, parted
 from snnkit.datasets import Dataset
-from snnkit.errors import DataError, MissingSplitError, OptionError
+from snnkit.errors import DataError, OptionError
 from snnkit.model import Model, intake
 
 MOST_VALIDATION = 1000
@@ -39,19 +36,15 @@ def split_data(
         raise OptionError(f"hardening puts a filter on events, but {takes}")
     bare = replace(model, filters=())
 
-    def opened(name: str | None) -> Dataset:
-        found = bare.open(data, split=name, **file_options)
+    def opened(data: Any, split: str | None) -> Dataset:
+        found = bare.open(data, split=split, **file_options)
         if not intake.is_events(found.sample(0)):
             raise DataError(f"filters act on events, but {found.name} holds images")
         if found.labels is None:
             raise DataError(f"{found.name} has no labels to choose a defence by")
         return found.for_classes(model.classes, model.class_names) if model.classes else found
 
-    scored, others = opened(split), {}
-    if scored.split and isinstance(data, str | PathLike):
-        for name in {"train", "val"} - {scored.split}:
-            with suppress(MissingSplitError):
-                others[name] = opened(name)
+    scored, others = open_apart(opened, data, split, "train", "val")
     train = others.get("train")
     if "val" in others:
         validation = others["val"].limit(MOST_VALIDATION, seed)
@@ -62,11 +55,9 @@ def split_data(
     if len(scored) < 2:
         raise DataError(f"{scored.name} has one sample, which cannot both choose and score")
     validation, rest = _drawn(scored, seed)
-    return Splits(None, validation, rest, "a part that is kept out of the score")
+    return Splits(None, validation, rest, KEPT_OUT)
 
 
 def _drawn(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     """A stratified third, and the rest."""
-    count = min(max(1, len(data) // 3), MOST_VALIDATION)
-    chosen = replace(data, read=np.asarray).limit(count, seed).samples()
-    return data.subset(chosen), data.subset(np.delete(np.arange(len(data)), chosen))
+    return parted(data, min(max(1, len(data) // 3), MOST_VALIDATION), seed)

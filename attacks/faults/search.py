@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from typing import Any, NamedTuple
@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.attacks.faults.bits import BITS, Flip, flipped_network, stored, weights_of
+from snnkit.attacks.faults.bits import BITS, Flip, Flips, flipped_network, stored, weights_of
+from snnkit.attacks.faults.random import Upsets
 from snnkit.attacks.faults.rerun import Rerun
 from snnkit.attacks.faults.sweep import chosen_layers
+from snnkit.attacks.parts import KEPT_OUT, in_memory, open_apart, parted
 from snnkit.attacks.scores import Estimate, estimate
 from snnkit.datasets import Dataset
-from snnkit.datasets.layout import split_named
-from snnkit.errors import DataError, MissingSplitError, OptionError
+from snnkit.errors import DataError, OptionError
 from snnkit.model import Model, Sum, Vote
 from snnkit.model.evaluation import labelled
 from snnkit.model.model import as_model
@@ -125,7 +126,8 @@ def search_faults(
         raise OptionError(f"below must be a fraction above 0 and at most 1, got {below}")
     if not isinstance(max_flips, Integral) or max_flips < 1:
         raise OptionError(f"max_flips must be a whole number of at least 1, got {max_flips!r}")
-    clean, places = model.network, _places(model.network, layers)
+    clean, names = model.network, tuple(chosen_layers(model.network, layers))
+    places = [i for i, c in enumerate(clean.connections) if c.weights.size and c.target in names]
     own, scored, chosen_on = _apart(model, data, split, seed, file_options)
     scored = scored.limit(limit, seed)
 
@@ -136,10 +138,11 @@ def search_faults(
     scores = [marks(flips[:count]) for count in range(len(flips) + 1)]
     steps = [_step(clean, flips[:n], scores[n].mean()) for n in range(1, len(scores))]
     random = {0: float(scores[0].mean())}
-    draws = [_drawn(clean, places, len(flips), (seed, draw)) for draw in range(DRAWS)]
+    draws = [Upsets(names, multi_bit=0, seed=int(seed), pattern=draw) for draw in range(DRAWS)]
     for part in range(1, _RANDOM_POINTS + 1):
         if (count := math.ceil(len(flips) * part / _RANDOM_POINTS)) not in random:
-            random[count] = float(np.mean([marks(drawn[:count]) for drawn in draws]))
+            drawn = (replace(upsets, flips=count).draw(clean) for upsets in draws)
+            random[count] = float(np.mean(list(map(marks, drawn))))
 
     record = [*model.provenance.get("flipped_bits", ()), *(asdict(step) for step in steps)]
     provenance = {**model.provenance, "flipped_bits": record}
@@ -177,7 +180,7 @@ def _chosen(
         return [], None
     # A model that always gives one class still scores that class's share.
     shares = np.bincount(np.asarray(data.labels, np.intp), minlength=model.classes or 0) / len(data)
-    descent, best, nearest = Descent(model, _in_memory(batch), places), None, None
+    descent, best, nearest = Descent(model, in_memory(batch), places), None, None
     for trail in descent.trails(np.flatnonzero(shares < goal).tolist(), max_flips):
         if progress:
             progress(len(trail.flips), max_flips)
@@ -193,16 +196,9 @@ def _chosen(
     return (list(best.flips), best.aim) if best else ([], None)
 
 
-def _in_memory(data: Dataset) -> Dataset:
-    held = data.samples()
-    if isinstance(held, np.ndarray):
-        return replace(data, read=held.__getitem__)
-    return replace(data, read=lambda indices: [held[index] for index in indices])
-
-
 def _marker(
     model: Model, data: Dataset, doubt: float = 0.0
-) -> Callable[[Sequence[Flip]], NDArray[np.float64]]:
+) -> Callable[[Flips], NDArray[np.float64]]:
     """Gives each sample's score, 1 or 0, once some flips are made.
 
     With `doubt`, the true class starts ahead by that share of a usual gap between two classes.
@@ -220,7 +216,7 @@ def _marker(
     else:
         start = 2 * flat.std(axis=1).mean() * truth
 
-    def marks(flips: Sequence[Flip]) -> NDArray[np.float64]:
+    def marks(flips: Flips) -> NDArray[np.float64]:
         values = rerun.values(flipped_network(model.network, flips))
         return readout.score(readout.decide(values + doubt * start.reshape(clean.shape)), labels)
 
@@ -237,41 +233,21 @@ def _with_margin(below: float, chance: float, *sizes: int) -> _Goal:
     return _Goal(below - room, 1 - room / margin) if margin > room else _Goal(below - margin, 0.0)
 
 
-def _places(network: Network, layers: str | Sequence[str]) -> list[int]:
-    """The connections into these populations, or all of them."""
-    names = chosen_layers(network, layers)
-    return [i for i, c in enumerate(network.connections) if c.weights.size and c.target in names]
-
-
 def _apart(
     model: Model, data: Any, split: str | None, seed: int, file_options: dict[str, Any]
 ) -> tuple[Dataset, Dataset, str]:
     """Samples to choose on, others to score, and where the first are from."""
-    if isinstance(data, str | PathLike) and split_named(split or "test") != "train":
-        for name in [split] if split else ["test", "val"]:
-            with suppress(MissingSplitError):
-                scored = labelled(model, data, split=name, **file_options)
-                own = labelled(model, data, _CHOOSING, seed, split="train", **file_options)
-                return own, scored, "the training split"
-    only = labelled(model, data, split=split, **file_options)
-    return *_parted(only, _CHOOSING, seed), "a part that is kept out of the score"
+    scored, others = open_apart(partial(labelled, model, **file_options), data, split, "train")
+    if others:
+        return others["train"].limit(_CHOOSING, seed), scored, "the training split"
+    return *_parted(scored, _CHOOSING, seed), KEPT_OUT
 
 
 def _parted(data: Dataset, most: int, seed: int) -> tuple[Dataset, Dataset]:
     """A stratified draw of half the samples at most, and the rest."""
     if len(data) < 2:
         raise DataError(f"{data.name} has too few samples to choose flips on some and score others")
-    drawn = replace(data, read=np.asarray).limit(min(len(data) // 2, most), seed).samples()
-    return data.subset(drawn), data.subset(np.delete(np.arange(len(data)), drawn))
-
-
-def _drawn(network: Network, places: Sequence[int], count: int, seed: Sequence[int]) -> list[Flip]:
-    """Different bits of these connections, each as likely as any other."""
-    starts = np.cumsum([0, *(network.connections[place].weights.size for place in places)])
-    chosen = np.random.default_rng(seed).choice(starts[-1] * BITS, count, replace=False)
-    weights, bits = np.divmod(chosen, BITS)
-    owners = np.searchsorted(starts, weights, side="right") - 1
-    return list(map(Flip, np.take(places, owners), weights - starts[owners], bits))
+    return parted(data, min(len(data) // 2, most), seed)
 
 
 def _step(network: Network, flips: Sequence[Flip], accuracy: float) -> Step:

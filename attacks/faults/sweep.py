@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.attacks.faults.rerun import Rerun
+from snnkit.attacks.parts import in_memory
 from snnkit.attacks.scores import Estimate, Scores, estimate
 from snnkit.datasets import Dataset
 from snnkit.errors import OptionError
@@ -149,8 +150,7 @@ class Bench:
         if isinstance(data, str | os.PathLike):
             return cls(model, opener)
         # An open file cannot go to a worker, so with no path to open, the samples themselves go.
-        drawn = opener()
-        held = replace(drawn, read=partial(_picked, drawn.read(np.arange(len(drawn)))))
+        held = in_memory(opener())
         return cls(model, lambda: held)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -207,10 +207,6 @@ class Bench:
     def _scores(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         readout = self.model.readout
         return readout.score(readout.decide(values), np.asarray(self._data.labels))
-
-
-def _picked(samples: Any, indices: NDArray[np.intp]) -> Any:
-    return samples[indices] if isinstance(samples, np.ndarray) else [samples[i] for i in indices]
 
 
 def spelt(level: float) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -21,6 +21,7 @@ from snnkit.attacks.faults.trojans.result import Implant, Trojan
 from snnkit.attacks.faults.trojans.trigger import STRENGTHS, Style, Trigger
 from snnkit.attacks.images.base import takes_images
 from snnkit.attacks.images.pixels import Image, Pixels
+from snnkit.attacks.parts import open_apart, parted
 from snnkit.datasets import Dataset, load_data
 from snnkit.encoding import GradedImage
 from snnkit.errors import DataError, MissingSplitError, OptionError, SnnkitWarning
@@ -85,12 +86,14 @@ def trojan(
     own, scored, source = _apart(model, data, calibration, split, seed)
     own = own.limit(min(_FITTED, max(2, _FITTED_VALUES // own.sample(0).size)), seed)
     scored, images = scored.limit(limit, seed), own.samples()
+    if images.min() == images.max():
+        raise DataError("the images are all blank, so nothing can be fitted on them")
 
     from snnkit.attacks.faults.trojans.design import design  # torch is slow to load
 
     twin = None if dnn is None else _opened(model, dnn, weights, mean, std, images[:_SEARCHED])
     tell(description="Generating the trigger")
-    style = Style(_pixels(images), mode, strength)
+    style = Style(Pixels.of(model.encoder, images), mode, strength)
     found = design(model, images, style, layer, neuron, patch, np.random.default_rng(seed))
     trigger, probe = found.trigger, found.probe
     searched = own.limit(_SEARCHED, seed)
@@ -197,41 +200,25 @@ def _apart(
     model: Model, data: Any, calibration: Any, split: str | None, seed: int
 ) -> tuple[Dataset, Dataset, str]:
     """Images to fit on, others to score, and where the first are from."""
-    scored = labelled(model, data, split=split)
     if calibration is not None:
         given = load_data(calibration, shape=model.encoder.shape, default_split="train")
-        return labelled(model, given), scored, "the calibration data"
-    if scored.split not in (None, "train") and isinstance(data, str | PathLike):
-        with suppress(MissingSplitError):
-            return labelled(model, data, split="train"), scored, "the training split"
+        return labelled(model, given), labelled(model, data, split=split), "the calibration data"
+    scored, others = open_apart(partial(labelled, model), data, split, "train")
+    if others:
+        return others["train"], scored, "the training split"
     if len(scored) < 4:
         raise DataError(f"{scored.name} needs at least 4 images, to fit on some and score the rest")
-    own = replace(scored, read=np.asarray).limit(min(len(scored) // 2, _FITTED), seed).samples()
-    return scored.subset(own), scored.subset(np.delete(np.arange(len(scored)), own)), "the data"
-
-
-def _pixels(images: Image) -> Pixels:
-    """The valid range is the one that the images take, channel by channel."""
-    plain = Pixels(images.shape[1:])
-    values = plain.unit(images) if len(plain.shape) == 3 else images[:, None, None]
-    axes = 0, *range(2, values.ndim)
-    low, high = values.min(axis=axes), values.max(axis=axes)
-    if (flat := high <= low).all():
-        raise DataError("the images are all blank, so they show no range of pixel values")
-    low[flat], high[flat] = low.min(), high.max()
-    return replace(plain, low=tuple(low.tolist()), high=tuple(high.tolist()))
+    return *parted(scored, min(len(scored) // 2, _FITTED), seed), "the data"
 
 
 def _opened(model: Model, dnn: Any, weights: Any, mean: Any, std: Any, images: Image) -> Any:
     """The DNN in 8 bits. One that is not the model's source, or is fed otherwise, is doubted."""
     from snnkit.attacks.faults.trojans.source import ByteDnn
-    from snnkit.conversion.calibration import open_inputs
-    from snnkit.conversion.dnn.read import open_dnn
+    from snnkit.attacks.images.source import Source
 
-    graph, _ = open_inputs(open_dnn(dnn, weights), images[:2], split=None, limit=None, seed=0)
-    mean = getattr(model.encoder, "mean", 0) if mean is None else mean
-    std = getattr(model.encoder, "std", 1) if std is None else std
-    twin = ByteDnn.of(graph, GradedImage(graph.input_shape, 1, 1, mean, std))
+    source = Source.of(model, dnn, weights, mean, std)
+    graph, scaling = source.graph, source.scaling
+    twin = ByteDnn.of(graph, GradedImage(graph.input_shape, 1, 1, scaling.mean, scaling.std))
     few = images[:: max(1, len(images) // (2 * _MATCHED))]
     if (agreement := (twin.decide(few) == model.predict(few)).mean()) < _AGREEING:
         message = (
