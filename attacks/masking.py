@@ -90,7 +90,8 @@ def _on_images(grid: Grid, here: Trial) -> Iterator[Flag]:
             continue
         name = attack.name if attack.eps is None else f"{attack.name}:eps={attack.eps:g}"
         own, theirs = (int((sound & f[row]).sum()) for f in (here.fooled, here.fooled_blind))
-        if theirs > own:
+        # Two equal attacks differ by about the root of the samples that only one of them fools.
+        if theirs - own > np.sqrt((sound & (here.fooled[row] != here.fooled_blind[row])).sum()):
             message = f"{name} fools {own} of the samples, and {theirs} when made for the DNN"
             yield Flag("transfer", SNN, theirs - own, message)
         survived = sound & ~here.fooled[row]

@@ -13,9 +13,11 @@ from PIL import Image
 
 import snnkit
 from snnkit.attacks import Foolbox, Harness, ImageAttack, Victim, parse, twin
+from snnkit.attacks.grid import Trial
 from snnkit.attacks.images.foolbox import foolbox_model
 from snnkit.attacks.images.pixels import Pixels
 from snnkit.attacks.images.source import Source, SourceVictim
+from snnkit.attacks.masking import masked_gradients
 from snnkit.cli.attack import attack as attack_command
 from snnkit.cli.evaluate import evaluate as evaluate_command
 from snnkit.cli.robustness import robustness as robustness_command
@@ -154,6 +156,14 @@ def test_a_gradient_that_loses_to_transfer_is_flagged(model, monkeypatch):
     assert [(flag.kind, flag.filter) for flag in result.flags] == [("transfer", "SNN")]
     assert "The gradient may be masked in the SNN" in robustness_page("m", result).html()
     assert result.scores["worst case", "SNN"].mean <= result.scores.values[1, 2].mean()
+
+
+@pytest.mark.parametrize(("lost", "won", "flags"), [(1, 0, 0), (12, 9, 0), (2, 0, 1), (20, 5, 1)])
+def test_losing_to_transfer_by_chance_is_not_flagged(model, lost, won, flags):
+    grid = snnkit.robustness(model, (X[:1], Y[:1]), attacks=QUICK, dnn=linear()).grid
+    trials = Trial(*np.zeros((len(Trial._fields), 2, 1, 100), bool))
+    trials.fooled_blind[1, 0, :lost] = trials.fooled[1, 0, 50 : 50 + won] = True
+    assert [flag.kind for flag in masked_gradients(grid, trials)] == ["transfer"] * flags
 
 
 @pytest.mark.parametrize("spec", ["pgd:eps=0.1,steps=4", "cw:searches=2,steps=20"])
