@@ -67,7 +67,7 @@ class Protocol:
 
 @dataclass(frozen=True, kw_only=True)
 class Robust(Objective):
-    """The score under `attack`, a SPEC. Until it is `settled`, that may be empty or lack a budget."""
+    """The score under `attack`, a SPEC. Until `settled`, that may be empty or lack a budget."""
 
     threat_model: ClassVar[str] = "C"
     """A filter must not look good merely because the attacker is not told of it."""
