@@ -19,6 +19,7 @@ from snnkit.model import Model
 from snnkit.network import Connection, Network, limits
 
 BITS = 8
+_STILL_TRUE = "coding", "steps", "settings", "flipped_bits"
 
 
 class Flip(NamedTuple):
@@ -66,8 +67,15 @@ def flipped_network(network: Network, flips: Flips) -> Network:
 
 
 def flipped(model: Model, flips: Flips) -> Model:
-    """An ordinary model with these bits inverted. The original stays as it is."""
-    return replace(model, network=flipped_network(model.network, flips))
+    """An ordinary model with these bits inverted. The original stays as it is.
+
+    The scores in its provenance no longer hold, so the old provenance moves to `before_flips`.
+    """
+    rows, old = _rows(flips), model.provenance
+    facts = {key: old[key] for key in _STILL_TRUE if key in old}
+    facts["flips"] = old.get("flips", 0) + len(rows)
+    facts["before_flips"] = old.get("before_flips", old)
+    return replace(model, network=flipped_network(model.network, rows), provenance=facts)
 
 
 def _holding(old: Connection, weights: NDArray[np.int32]) -> list[Connection]:

@@ -13,7 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.attacks.faults.bits import BITS, Flip, Flips, flipped_network, stored, weights_of
+from snnkit.attacks.faults.bits import (
+    BITS,
+    Flip,
+    Flips,
+    flipped,
+    flipped_network,
+    stored,
+    weights_of,
+)
 from snnkit.attacks.faults.random import Upsets
 from snnkit.attacks.faults.rerun import Rerun
 from snnkit.attacks.faults.sweep import chosen_layers
@@ -145,9 +153,9 @@ def search_faults(
             random[count] = float(np.mean(list(map(marks, drawn))))
 
     record = [*model.provenance.get("flipped_bits", ()), *(asdict(step) for step in steps)]
-    provenance = {**model.provenance, "flipped_bits": record}
+    broken = flipped(model, flips)
     return BitSearch(
-        replace(model, network=flipped_network(clean, flips), provenance=provenance),
+        replace(broken, provenance={**broken.provenance, "flipped_bits": record}),
         tuple(flips),
         tuple(steps),
         towards,

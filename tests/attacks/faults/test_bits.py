@@ -74,3 +74,9 @@ def test_a_flipped_model_saves_and_runs_on_lava_and_the_original_is_unaltered(tm
     loaded = snnkit.load(tmp_path / "flipped.h5")
     assert loaded == faulty != model == before
     assert not differences(loaded.network, spikes, [5])
+
+
+def test_a_flipped_model_does_not_claim_the_accuracy_of_its_original():
+    facts = {"steps": 1, "accuracy": 0.99}
+    once = flipped(bare(row_of([2, -4]), facts), iter([(0, 0, 1), (0, 1, 1)]))
+    assert flipped(once, [(0, 0, 2)]).provenance == {"steps": 1, "flips": 3, "before_flips": facts}
