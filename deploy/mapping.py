@@ -17,6 +17,7 @@ from snnkit.deploy.layers import Layer, layers
 from snnkit.deploy.plan import keeps_kernel
 from snnkit.errors import NetworkError
 from snnkit.network import Connection, Conv, Network, Sparse
+from snnkit.network.connections import WEIGHT_BITS
 
 RESOURCES = ("neurons", "memory", "axons_in", "axons_out")
 Ints = NDArray[np.int64]
@@ -170,20 +171,21 @@ class _Tiler:
     def _usage(self, layer: Layer, tile: Tile, fan_out: Ints) -> Ints:
         lengths = _lengths(layer, tile)
         neurons = reduce(_outer, lengths)
-        stored, axons_in = np.zeros((2, len(neurons)), np.int64)
+        bits, axons_in = np.zeros((2, len(neurons)), np.int64)
         for source, connection in layer.feeds:
             factors = _factors(source, connection, layer, tile)
             axons_in += _sums([f != 0 for f in factors], 0)
             if keeps_kernel(connection):
                 kernels = lengths[0] * connection.weights[0].size
-                stored += kernels.repeat(len(neurons) // len(kernels))
+                stored = kernels.repeat(len(neurons) // len(kernels))
             else:
-                stored += _sums(factors, 0)
+                stored = _sums(factors, 0)
+            bits += stored * (8 * self._chip.synapse_bytes - WEIGHT_BITS + connection.weight_bits)
         axons_out = fan_out.reshape(layer.shape)
         for axis, length in enumerate(tile):
             axons_out = np.add.reduceat(axons_out, np.arange(0, layer.shape[axis], length), axis)
         axons_out, chip = axons_out.ravel(), self._chip
-        memory = stored * chip.synapse_bytes + neurons * chip.neuron_bytes
+        memory = -(-bits // 8) + neurons * chip.neuron_bytes
         memory += (axons_in + axons_out) * chip.axon_bytes
         return np.stack([neurons, memory, axons_in, axons_out], axis=1)
 

@@ -190,7 +190,11 @@ def connect(source: Any, target: Any) -> None:
 
 
 def _synapse_process(c: Connection, source: Shape, target: Shape, padding: int, bits: int) -> Any:
-    fields = {"weight_exp": c.weight_exp, "num_message_bits": bits}
+    fields = {
+        "weight_exp": c.weight_exp,
+        "num_weight_bits": c.weight_bits,
+        "num_message_bits": bits,
+    }
     if isinstance(c, Conv) and keeps_kernel(c):
         return conv.Conv(
             weight=c.weights.transpose(0, 3, 2, 1)[:, ::-1, ::-1],

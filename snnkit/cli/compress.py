@@ -37,7 +37,12 @@ from snnkit.files import check_writable
     multiple=True,
     help="A scheme to try.  [default: all three]",
 )
-@options.split("val, or else train")
+@click.option(
+    "--keep-both",
+    is_flag=True,
+    help="If the budget and the tolerance conflict, write OUTPUT-accuracy and OUTPUT-memory.",
+)
+@options.split("val, then train")
 @options.limit
 @options.seed
 @options.event_file
@@ -47,7 +52,7 @@ def compress(
     model: Path,
     data: Path,
     saved: Path,
-    tolerance: float,
+    keep_both: bool,
     report: Path | None,
     as_json: bool,
     **settings: Any,
@@ -56,19 +61,28 @@ def compress(
 
     With a budget of memory or cores it stops once that is met. If the budget and the tolerance
     cannot both be met, it writes no model and says what each would take.
-    Without --limit it uses 6,000 samples.
+    Without --limit it uses 2,000 to 20,000 samples, the more the smaller the model.
     """
     from snnkit.report import compress as shown
     from snnkit.search import compression
 
     check_writable(saved, model, data)
+    kinds = ("accuracy", "memory") if keep_both else ()
+    both = [saved.with_stem(f"{saved.stem}-{kind}") for kind in kinds]
+    for path in both:
+        check_writable(path, model, data)
     if report:
         check_writable(report, model, data, saved)
     given = {name: value for name, value in settings.items() if value not in (None, ())}
-    with output.progress("Compressing") as progress:
-        result = compression.compress(
-            model, data, tolerance=tolerance / 100, progress=progress, **given
-        )
+    try:
+        with output.progress("Compressing") as progress:
+            result = compression.compress(model, data, progress=progress, **given)
+    except compression.BudgetError as error:
+        for path, nearest in zip(both, (error.within_tolerance, error.within_budget), strict=False):
+            if nearest:
+                nearest.model.save(path)
+                output.print_message("wrote", path)
+        raise
     result.model.save(saved)
     if as_json:
         output.print_json(result.to_dict())

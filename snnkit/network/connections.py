@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ from snnkit.network.record import Record
 
 Shape = tuple[int, ...]
 Indices = NDArray[np.intp]
+
+WEIGHT_BITS = 8
+"""The widest weight that the chip stores, its sign included."""
 
 
 class Synapses(NamedTuple):
@@ -79,6 +83,22 @@ class Connection(Record, ABC):
     @property
     def max_delay(self) -> int:
         return int(self.delay.max() + self.axon_delay.max())
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the weights have both signs, so that one of their bits is the sign."""
+        return bool(self.weights.min(initial=0) < 0 < self.weights.max(initial=0))
+
+    @cached_property
+    def weight_bits(self) -> int:
+        """The bits that the chip stores of each weight: the top ones, down to the last in use."""
+        used = int(np.bitwise_or.reduce(self.weights, axis=None))
+        unused = (used & -used).bit_length() - 1
+        return WEIGHT_BITS + self.is_mixed - unused if used else WEIGHT_BITS
+
+    @property
+    def weight_bytes(self) -> int:
+        return -(-self.weights.size * self.weight_bits // 8)
 
     def synapses(self, source: Shape, target: Shape, *, zeros: bool = False) -> Synapses:
         """Write the connection out; synapses of weight 0 only with `zeros`."""

@@ -98,8 +98,8 @@ class Network(Record):
 
     @property
     def weight_bytes(self) -> int:
-        """The size of the stored weights, at a byte each. A conv's are shared."""
-        return sum(c.weights.size for c in self.connections)
+        """The size of the stored weights, each connection's at its width. A conv's are shared."""
+        return sum(c.weight_bytes for c in self.connections)
 
     @cached_property
     def firing_order(self) -> tuple[Population, ...]:
