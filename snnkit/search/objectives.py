@@ -86,6 +86,10 @@ class Robust(Objective):
     def title(self) -> str:
         return f"under {self.attack or 'attack'}"
 
+    def spares(self, clean: float | None) -> bool:
+        """Whether a model with this clean score is known to fall short of a stated `floor`."""
+        return clean is not None and clean < (self.protocol.floor or 0)
+
     @property
     def is_open(self) -> bool:
         """Whether a budget is yet to be chosen. A gradient attack with none would always win."""

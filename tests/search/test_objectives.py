@@ -129,7 +129,8 @@ def test_the_budget_is_the_one_that_a_loop_over_all_finds_nearest_to_half():
     assert chosen[0] == parse("cores")
     found = [attacks.parse(objective.attack).eps for objective in chosen[1:]]
     assert found == pytest.approx([eps, eps / 10, 3 * eps])
-    assert is_settled(map(str, chosen)) and not is_settled(specs)
+    assert is_settled(map(str, chosen))
+    assert not is_settled(specs)
     assert settled(chosen, PIXELS, images(8)) == chosen
 
 

@@ -37,7 +37,7 @@ def test_the_front_is_what_no_other_point_dominates(axes):
 def test_the_hypervolume_counts_the_dominated_cells(axes):
     for values, maximise in cases(axes):
         reference = [0 if up else SIDE for up in maximise]
-        spans = [range(0, SIDE + 1) if up else range(-1, SIDE) for up in maximise]
+        spans = [range(SIDE + 1) if up else range(-1, SIDE) for up in maximise]
         centres = np.array(list(product(*spans)))[:, None] + 0.5
         covered = np.where(maximise, values > centres, values < centres).all(axis=2).any(axis=1)
         assert hypervolume(values, maximise, reference) == covered.sum()
