@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from pathlib import Path
@@ -23,8 +23,15 @@ _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", 
 
 def read_recipe(source: Recipe | PathLike, settings: Mapping[str, Any] | None = None) -> Recipe:
     """`settings` changes values by their keys, such as `layers.0` or `input.steps`."""
+    return read_tables(source, settings)[0]
+
+
+def read_tables(
+    source: Recipe | PathLike, settings: Mapping[str, Any] | None = None
+) -> tuple[Recipe, Any]:
+    """The recipe, and apart from it its `[search]` table, unchecked: no training depends on it."""
     if isinstance(source, Recipe):
-        tree, name = _lists(asdict(source)), "the recipe"
+        tree, name = as_tree(source), "the recipe"
     else:
         name = f"recipe {Path(source).name}"
         try:
@@ -34,10 +41,40 @@ def read_recipe(source: Recipe | PathLike, settings: Mapping[str, Any] | None = 
     try:
         for key, value in (settings or {}).items():
             _assign(tree, key, value)
-        recipe: Recipe = _built(Recipe, tree, "")
+        search = tree.pop("search", {})
+        recipe: Recipe = built(Recipe, tree, "")
     except OptionError as error:
         raise OptionError(f"{name}: {error}") from None
-    return recipe
+    return recipe, search
+
+
+def as_tree(recipe: Recipe) -> dict[str, Any]:
+    tree: dict[str, Any] = _lists(asdict(recipe))
+    return tree
+
+
+def recipe_toml(recipe: Recipe) -> str:
+    """The text of a file that reads as `recipe`. It leaves out what is at its default."""
+    import tomlkit
+
+    def stated(table: Any) -> dict[str, Any]:
+        values = ((f, getattr(table, f.name)) for f in fields(table))
+        return {
+            f.name: stated(value) if is_dataclass(value) else _lists(value)
+            for f, value in values
+            if value != (f.default if f.default_factory is MISSING else f.default_factory())
+        }
+
+    tree = stated(recipe)
+    layers = tomlkit.array().multiline(True)
+    layers.extend(tree["layers"])
+    return tomlkit.dumps(tree | {"layers": layers})
+
+
+def parse_settings(changes: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
+    """Values by key, from a mapping or from texts of `KEY=VALUE`."""
+    changes = [changes] if isinstance(changes, str) else changes
+    return dict(changes if isinstance(changes, Mapping) else map(parse_setting, changes))
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
@@ -92,10 +129,15 @@ def _lists(value: Any) -> Any:
     return [_lists(item) for item in value] if isinstance(value, tuple | list) else value
 
 
-def _built(hint: Any, value: Any, key: str) -> Any:
+def built(hint: Any, value: Any, key: str) -> Any:
+    """`value`, from TOML, checked and built as the type `hint`. Errors call it `key`."""
     origin, parts = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
-        return None if value is None and NoneType in parts else _built(parts[0], value, key)
+        return None if value is None and NoneType in parts else built(parts[0], value, key)
+    if origin is dict:
+        if not isinstance(value, dict):
+            raise OptionError(f"{key} must be a table, got {value!r}")
+        return value
     if is_dataclass(hint):
         return _table(hint, value, key)
     if origin is tuple:
@@ -104,7 +146,7 @@ def _built(hint: Any, value: Any, key: str) -> Any:
             length = "" if parts[-1] is ... else f" of {len(parts)}"
             raise OptionError(f"{key} must be a list{length}, got {value!r}")
         return tuple(
-            _built(h, v, f"{key}.{i}") for i, (h, v) in enumerate(zip(hints, value, strict=True))
+            built(h, v, f"{key}.{i}") for i, (h, v) in enumerate(zip(hints, value, strict=True))
         )
     if origin is Literal:
         if (word := value.casefold() if isinstance(value, str) else value) not in parts:
@@ -134,7 +176,7 @@ def _table(kind: Any, table: Any, key: str) -> Any:
     for field in fields(kind):
         if field.name not in table and field.default is field.default_factory is MISSING:
             raise OptionError(f"{prefix}{field.name} is missing")
-    values = {name: _built(hints[name], value, prefix + name) for name, value in table.items()}
+    values = {name: built(hints[name], value, prefix + name) for name, value in table.items()}
     try:
         return kind(**values)
     except OptionError as error:

@@ -47,25 +47,34 @@ class Samples:
         return max(map(abs, self.bounds())) or 1.0
 
 
+@dataclass(frozen=True)
+class Splits:
+    """Samples as they are stored, for any recipe. `classes` is 0 if the labels are masks."""
+
+    train: Dataset
+    validation: Dataset | None
+    classes: int
+
+
 def open_samples(
     recipe: Recipe, data: Any, *, split: str | None, limit: int | None, seed: int, **reading: Any
 ) -> Samples:
     whole = load_data(data, split=split, default_split="train", **reading)
     if whole.split == "test" and split is None:
         raise DataError(f"{whole.name} has only a test split; to train on it, give --split test")
+    return prepare(recipe, split_data(recipe, data, whole, limit, seed, reading), seed)
+
+
+def split_data(
+    recipe: Recipe, data: Any, whole: Dataset, limit: int | None, seed: int, reading: dict[str, Any]
+) -> Splits:
+    """Part `whole`, which was opened from `data`, into training and validation samples."""
     if whole.labels is None:
         raise DataError(f"{whole.name} has no labels to learn from")
     wanted = "masks" if recipe.readout == "mask" else "classes"
     if (found := whole.label_kind) != wanted:
         raise DataError(f"the recipe learns {wanted}, but {whole.name} is labelled with {found}")
-    stage = _stage(recipe, whole)
-    shape = stage.shape if stage else _image_shape(whole)
-    if recipe.augment.moves and len(shape) < 3:
-        raise DataError(f"[augment] moves images, but {whole.name} has samples of shape {shape}")
-    for key in () if whole.sensor_size else ("invert", "drop", "window", "speed"):
-        if getattr(recipe.augment, key):
-            raise DataError(f"augment.{key} acts on events, but {whole.name} holds images")
-
+    _stage(recipe, whole)  # so that data of the wrong kind is named before any other fault
     validation = _published_validation(data, whole, reading) if recipe.training.validation else None
     drawn = replace(whole, read=np.asarray).limit(limit, seed).samples()
     train = whole.subset(drawn)
@@ -74,6 +83,26 @@ def open_samples(
         train, validation = _held_out(train, recipe.training.validation, sources)
     elif limit:
         validation = validation.limit(limit, seed)
+    if wanted == "masks":
+        return Splits(train, validation, 0)
+    classes = len(whole.class_names) or int(np.max(whole.labels)) + 1
+    if len(np.unique(np.asarray(train.labels))) < 2:
+        raise DataError(f"{whole.name} has training samples of only one class")
+    if validation and whole.class_names:
+        validation = validation.for_classes(classes, whole.class_names)
+    return Splits(train, validation, classes)
+
+
+def prepare(recipe: Recipe, splits: Splits, seed: int) -> Samples:
+    """Check the samples against the recipe, and put its filters or its framer in front of them."""
+    train, validation = splits.train, splits.validation
+    stage = _stage(recipe, train)
+    shape = stage.shape if stage else _image_shape(train)
+    if recipe.augment.moves and len(shape) < 3:
+        raise DataError(f"[augment] moves images, but {train.name} has samples of shape {shape}")
+    for key in () if train.sensor_size else ("invert", "drop", "window", "speed"):
+        if getattr(recipe.augment, key):
+            raise DataError(f"augment.{key} acts on events, but {train.name} holds images")
 
     if recipe.readout == "mask":
         if not isinstance(stage, LaneFrames):
@@ -82,15 +111,10 @@ def open_samples(
         validation = validation and _lanes(validation, stage, None, seed)
         return Samples(train, validation, stage, shape, stage.mask_size[::-1])
 
-    classes = len(whole.class_names) or int(np.max(whole.labels)) + 1
-    if len(np.unique(np.asarray(train.labels))) < 2:
-        raise DataError(f"{whole.name} has training samples of only one class")
-    if validation and whole.class_names:
-        validation = validation.for_classes(classes, whole.class_names)
     checks = stage or encoding.GradedImage(shape, 1, 1.0)
     train = _cached(intake.admitted(train, checks, filters := chain(recipe.filters)))
     validation = validation and _cached(intake.admitted(validation, checks, filters))
-    return Samples(train, validation, stage, shape, (classes,))
+    return Samples(train, validation, stage, shape, (splits.classes,))
 
 
 def stored(sample: Any) -> NDArray[Any]:

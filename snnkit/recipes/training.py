@@ -22,9 +22,9 @@ from snnkit.filters import Filters, chain
 from snnkit.filters.chains import merged
 from snnkit.model import Model, intake
 from snnkit.recipes.dnn import DnnCourse, check_dnn_path
-from snnkit.recipes.reading import parse_setting, read_recipe
+from snnkit.recipes.reading import parse_settings, read_recipe
 from snnkit.recipes.recipe import Recipe
-from snnkit.recipes.samples import Samples, open_samples, stored
+from snnkit.recipes.samples import Samples, Splits, open_samples, stored
 from snnkit.recipes.spiking import SpikingCourse
 from snnkit.training import team
 from snnkit.training.checkpoints import Checkpoint
@@ -67,7 +67,7 @@ def train(
         check_dnn_path(dnn, plan, output, recipe, data)
     with team.join(device) as members, ExitStack() as stack:
         samples = open_samples(plan, data, split=split, limit=limit, seed=seed, **reading)
-        course = (DnnCourse if plan.convert else SpikingCourse)(plan, samples, seed, kernels)
+        course = course_of(plan, samples, seed, kernels)
         log = stack.enter_context(tensorboard(logdir if members.leads else None))
 
         def observe(epoch: Epoch) -> None:
@@ -76,8 +76,8 @@ def train(
                 on_epoch(epoch)
 
         # Conversion comes after training, so a run can be resumed to convert it in another way.
-        run = _flat(asdict(plan) | {"convert": bool(plan.convert)})
-        run |= {"seed": seed, "kernels": kernels, "data": _fingerprint(samples)}
+        run = flat(asdict(plan) | {"convert": bool(plan.convert)})
+        run |= {"seed": seed, "kernels": kernels, "data": data_fingerprint(samples)}
         history, best = fit(
             course.module,
             course.lesson,
@@ -92,9 +92,33 @@ def train(
         if dnn is not None and isinstance(course, DnnCourse) and members.leads:
             course.save_dnn(dnn)
         model = course.model()
+    name = "custom" if isinstance(recipe, Recipe) else Path(recipe).stem
+    model = finished(model, plan, name, samples, history, best, seed, kernels)
+    model = with_recorded_front(model, data)
+    if output and saved_at and members.leads:
+        model.save(output)
+        saved_at.unlink(missing_ok=True)
+    return model
+
+
+def course_of(plan: Recipe, samples: Samples, seed: int, kernels: str) -> DnnCourse | SpikingCourse:
+    return (DnnCourse if plan.convert else SpikingCourse)(plan, samples, seed, kernels)
+
+
+def finished(
+    model: Model,
+    plan: Recipe,
+    name: str,
+    samples: Samples,
+    history: list[Epoch],
+    best: Epoch,
+    seed: int,
+    kernels: str,
+) -> Model:
+    """A trained model, with its recipe's filters and the record of its training."""
     overflows = _examine(model, samples)
     facts = {
-        "recipe": "custom" if isinstance(recipe, Recipe) else Path(recipe).stem,
+        "recipe": name,
         "data": samples.train.title,
         "training_samples": len(samples.train),
         "validation_samples": len(samples.validation or ()),
@@ -109,12 +133,7 @@ def train(
         # Without times, so that a repeated run gives the same file.
         "history": [{k: v for k, v in asdict(e).items() if k != "seconds"} for e in history],
     }
-    model = replace(model, filters=plan.filters, provenance={**facts, **model.provenance})  # type: ignore[arg-type]
-    model = _with_recorded_front(model, data)
-    if output and saved_at and members.leads:
-        model.save(output)
-        saved_at.unlink(missing_ok=True)
-    return model
+    return replace(model, filters=plan.filters, provenance={**facts, **model.provenance})  # type: ignore[arg-type]
 
 
 def _examine(model: Model, samples: Samples) -> int:
@@ -130,7 +149,7 @@ def _examine(model: Model, samples: Samples) -> int:
     return overflows
 
 
-def _with_recorded_front(model: Model, data: Any) -> Model:
+def with_recorded_front(model: Model, data: Any) -> Model:
     """Let a model of frames that `data frames` wrote take the raw recordings too."""
     for spec in intake.recorded(data, "encoder"):
         framer = as_framer(encoding.parse(spec)) if spec else None
@@ -146,8 +165,7 @@ def _recipe(
     epochs: int | None,
     filters: Filters,
 ) -> Recipe:
-    changes = [changes] if isinstance(changes, str) else changes
-    settings = dict(changes if isinstance(changes, Mapping) else map(parse_setting, changes))
+    settings = parse_settings(changes)
     if epochs is not None:
         settings["training.epochs"] = epochs
     recipe = read_recipe(source, settings)
@@ -166,7 +184,7 @@ def _checkpoint_path(output: PathLike | None, resume: bool, *inputs: object) -> 
     return path
 
 
-def _fingerprint(samples: Samples) -> str:
+def data_fingerprint(samples: Samples | Splits) -> str:
     """Tells data sets apart by their labels and a few of their samples."""
     digest = hashlib.sha256()
     for data in filter(None, (samples.train, samples.validation)):
@@ -176,10 +194,10 @@ def _fingerprint(samples: Samples) -> str:
     return f"{len(samples.train)} samples, {digest.hexdigest()[:12]}"
 
 
-def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for key, value in tree.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        values |= (
+            flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         )
-    return flat
+    return values

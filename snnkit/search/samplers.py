@@ -1,0 +1,111 @@
+"""Choosing the trials, a generation at a time, from nothing but the seed and the earlier trials."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import TrialState
+
+from snnkit.search.plan import Plan
+from snnkit.search.results import Trial
+
+Generation = dict[int, dict[str, Any]]
+"""Settings, by the number of their trial."""
+
+_BRED = 30
+"""After so many draws of settings that were tried before, the draws are random."""
+_DRAWS = 300
+"""After so many, the space is taken to be used up."""
+
+
+def generations(plan: Plan, seed: int, done: Mapping[int, Trial]) -> Iterator[Generation]:
+    """Give each generation once the one before is in `done`. Trials that are there are kept."""
+    if plan.sampler == "grid":
+        yield dict(enumerate(plan.space.grid()[: plan.trials]))
+        return
+    breeder = _Breeder(plan, seed)
+    for first in range(0, plan.trials, plan.population):
+        generation: Generation = {}
+        for number in range(first, min(first + plan.population, plan.trials)):
+            known = done[number].settings if number in done else None
+            if (settings := breeder.ask(number, known if number else plan.space.own())) is None:
+                yield generation
+                return
+            generation[number] = settings
+        yield generation
+        for number in generation:
+            breeder.tell(done[number])
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
+
+
+def directions(plan: Plan) -> list[str]:
+    return ["maximize" if objective.maximise else "minimize" for objective in plan.objectives]
+
+
+class _Breeder:
+    """An Optuna study in memory, which is told the trials in order, whenever they ended."""
+
+    def __init__(self, plan: Plan, seed: int) -> None:
+        self._plan, self._seed = plan, seed
+        self._study = optuna.create_study(directions=directions(plan))
+        self._asked: dict[int, optuna.Trial] = {}
+        self._tried: set[str] = set()
+
+    def ask(self, number: int, known: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Settings that are new, or else `known`. None if no new ones are to be found."""
+        space = self._plan.space
+        for draw in range(_DRAWS):
+            self._study.sampler = self._sampler(number, draw)
+            if known is not None:
+                self._study.enqueue_trial(space.genes(known))
+            elif draw >= _BRED:
+                self._study.enqueue_trial(self._at_random(number, draw))
+            asked = self._study.ask(space.distributions())
+            settings = space.settings(asked.params) if known is None else known
+            if (identity := space.identity(settings)) not in self._tried or known is not None:
+                # NSGA-II counts a trial in a generation only once it is asked for its parameters.
+                _ = asked.relative_params
+                self._tried.add(identity)
+                self._asked[number] = asked
+                return settings
+            self._study.tell(asked, state=TrialState.FAIL)
+        return None
+
+    def tell(self, trial: Trial) -> None:
+        """Every trial counts as complete, or its generation would never be full."""
+        worst = [-math.inf if o.maximise else math.inf for o in self._plan.objectives]
+        self._study.tell(self._asked.pop(trial.number), list(trial.values.values()) or worst)
+
+    def _sampler(self, number: int, draw: int) -> optuna.samplers.BaseSampler:
+        """Each draw has a seed of its own, so that a resumed study draws as an unbroken one."""
+        plan, seed = self._plan, self._seed_of(number, draw)
+        if plan.sampler == "random":
+            return optuna.samplers.RandomSampler(seed)
+        # Optuna's rate of one key in each child would make a small space a random search.
+        mutation = min(0.3, 1 / len(plan.space.ranges))
+        return optuna.samplers.NSGAIISampler(
+            population_size=plan.population, mutation_prob=mutation, seed=seed
+        )
+
+    def _at_random(self, number: int, draw: int) -> dict[str, Any]:
+        study = optuna.create_study(
+            sampler=optuna.samplers.RandomSampler(self._seed_of(number, draw))
+        )
+        return study.ask(self._plan.space.distributions()).params
+
+    def _seed_of(self, number: int, draw: int) -> int:
+        return int(np.random.SeedSequence([self._seed, number, draw]).generate_state(1)[0])
