@@ -1,9 +1,13 @@
 import os
+import signal
+import time
+import warnings
 
+import numpy as np
 import pytest
 
 from snnkit import parallel
-from snnkit.errors import BackendError, OptionError
+from snnkit.errors import BackendError, OptionError, SnnkitWarning
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 100, 5000])
@@ -51,6 +55,41 @@ def test_a_workers_error_arrives_as_it_is_and_its_death_as_one_line():
         list(parallel.process_map(refuse, range(9), workers=2))
     with pytest.raises(BackendError, match="worker process died"):
         list(parallel.process_map(os._exit, [1, 1], workers=2))
+
+
+def test_a_killed_worker_costs_its_own_task_a_second_try_and_the_others_nothing(tmp_path):
+    def work(item):
+        again = (tmp_path / f"{item}").exists()
+        (tmp_path / f"{item}{' again' * again}").touch()
+        if item == 3 and not again:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return -item
+
+    assert dict(parallel.process_map(work, range(9), workers=2)) == {i: -i for i in range(9)}
+    assert [path.name for path in tmp_path.glob("* again")] == ["3 again"]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_failing_item_fails_alone_and_warnings_reach_the_caller(size):
+    def work(item):
+        warnings.warn("a doubt", SnnkitWarning, stacklevel=1)
+        return 1 / item
+
+    with parallel.open_workers(work, size) as workers, pytest.warns(SnnkitWarning, match="doubt"):
+        errors = [type(workers.submit(item).exception()) for item in (0, 4)]
+    assert errors == [ZeroDivisionError, type(None)]
+
+
+def test_a_worker_that_holds_much_is_kept():
+    held = []
+
+    def work(pause_s):
+        held.append(None if held else np.ones(400 << 20, np.uint8))
+        time.sleep(pause_s)
+        return len(held)
+
+    with parallel.open_workers(work, 2) as workers:
+        assert [workers.submit(pause_s).result() for pause_s in (1.1, 0)] == [1, 2]
 
 
 def test_a_map_inside_a_map_ends():

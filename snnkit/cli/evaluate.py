@@ -27,6 +27,7 @@ _SIZES = {
 @options.split("test")
 @options.limit
 @options.seed
+@options.cluster
 @options.event_file
 @options.as_json
 def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:

@@ -16,6 +16,7 @@ from snnkit.files import PathLike
 from snnkit.filters import Filters
 from snnkit.model import intake
 from snnkit.model.model import Model, as_model
+from snnkit.model.spreading import spread_runs
 
 Progress = Callable[[int, int], None]
 """Is told how many samples are done, and how many there are."""
@@ -96,7 +97,7 @@ def scored(
     """Run data that is `labelled`, reading each sample once and in order."""
     readout, done, total, counted = model.readout, 0, np.zeros(()), Counter[str]()
     assert dataset.labels is not None
-    for values, run in model.runs(dataset, backend):
+    for values, run in spread_runs(model, dataset, backend):
         labels = dataset.labels[done : done + len(values)]
         total = total + readout.tally(readout.decide(values), labels).sum(axis=0)
         done += len(values)

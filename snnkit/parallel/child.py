@@ -6,6 +6,7 @@ work caches. A process for each item that runs also shows which item it was that
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import signal
@@ -58,10 +59,9 @@ def unpacked(outcome: bytes) -> Any:
 
 
 class Child:
-    """Starts when it is needed, and again after it has died or been idle for `idle_s`."""
+    """Starts when it is needed, and again after it has died."""
 
-    def __init__(self, idle_s: float | None = None) -> None:
-        self._idle_s = idle_s
+    def __init__(self) -> None:
         self._pool: Any = None
 
     def run(self, job: Job, item: bytes, unwanted: Callable[[], bool]) -> bytes:
@@ -76,9 +76,9 @@ class Child:
             f"a worker process died {_TRIES} times on the same task, perhaps for lack of memory"
         )
 
-    def close(self) -> None:
+    def close(self, kill: bool = False) -> None:
         if self._pool:
-            self._pool.shutdown(kill_workers=True)
+            self._pool.shutdown(kill_workers=kill)
             self._pool = None
             for end in self._lifeline:
                 end.close()
@@ -89,21 +89,21 @@ class Child:
 
             self._lifeline = Pipe(duplex=False)
             self._pool = ProcessPoolExecutor(
-                1,
-                timeout=self._idle_s,
-                initializer=_start,
-                initargs=self._lifeline[:1],
-                env=_ONE_THREAD,
+                1, initializer=_start, initargs=self._lifeline[:1], env=_ONE_THREAD
             )
         future = self._pool.submit(_do, *request)
         while not wait([future], _LOOK_S).done:
             if unwanted():
-                self.close()
+                self.close(kill=True)
                 raise CancelledError
         return bytes(future.result())
 
 
 def _start(lifeline: Any) -> None:
+    from loky import process_executor
+
+    # Or loky would take the work that we hold for a leak, and start us afresh for every item.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us too, but the parent ends us
 
     def end_with_parent() -> None:
