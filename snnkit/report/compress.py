@@ -9,6 +9,9 @@ from snnkit.report.page import Page, Picture, Section, Table
 if TYPE_CHECKING:
     from snnkit.search.compression import Compression
 
+_LINEAR_POINTS = 5
+"""Past this loss, a linear axis would hide what happens near the tolerance."""
+
 
 def summary_table(result: Compression) -> Table:
     before, after = (model.network.weight_bytes for model in (result.original, result.model))
@@ -50,7 +53,9 @@ def compression_page(name: str, result: Compression) -> Page:
         Section("Bits of each layer", [layer_table(result)], "Pools and comparators stay exact."),
         Section("The search", [_tried(result), scheme_table(result)]),
     ]
-    note = "Simulated on the engine. Bounds hold with 97.7% confidence, for data like this."
+    note = (
+        "Simulated on the engine. A bound has a margin of two standard errors, for data like this."
+    )
     return Page(f"Compression: {name}", sections, [note])
 
 
@@ -67,8 +72,9 @@ def _tried(result: Compression) -> Picture:
     axes.axhline(result.tolerance, color="grey", linestyle=":", label="tolerance")
     if result.budget.weight_bytes:
         axes.axvline(result.budget.weight_bytes, color="grey", linestyle="--", label="budget")
-    axes.set_yscale("symlog", linthresh=1)
-    axes.set_ylim(0, max(1, 1.2 * axes.get_ylim()[1]))
+    if axes.get_ylim()[1] > _LINEAR_POINTS:
+        axes.set_yscale("symlog", linthresh=1)
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.locator_params("x", nbins=5)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.yaxis.set_major_formatter("{x:g}")

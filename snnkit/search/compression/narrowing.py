@@ -26,7 +26,7 @@ from snnkit.search.compression.rounding import SCHEMES, Floats, with_feedback
 Widths = Mapping[int, int]
 """Bits, by the index of a connection."""
 
-_RUN = 512
+_RUN = 1024
 """Errors are passed on within runs of this many weights, which keeps the cost linear."""
 _CLIPPINGS = 3
 """The ranges that are tried: one that holds every weight, a half of it and a quarter."""
@@ -101,8 +101,8 @@ def tightened(network: Network) -> Network:
         if c.weights.any() and is_exact(c):
             room = WEIGHT_BITS - int(np.abs(c.weights).max()).bit_length()
             if (shift := min(room, c.weight_exp - _LEAST_EXACT_EXP)) > 0:
-                moved = {"weights": c.weights << shift, "weight_exp": c.weight_exp - shift}
-                connections[index] = replace(c, **moved)
+                weights, exp = c.weights << shift, c.weight_exp - shift
+                connections[index] = replace(c, weights=weights, weight_exp=exp)
     return replace(network, connections=connections)
 
 
@@ -122,7 +122,10 @@ class _Layer:
         if isinstance(connection, Conv):
             self._groups, heard = connection.groups, _patches(network, connection, heard)
         self._heard = heard.reshape(len(heard), self._groups, -1).transpose(1, 0, 2)
-        self._shares = _shares(torch.from_numpy(_in_runs(self._heard))).numpy()
+        runs = _in_runs(self._heard)
+        # The loudest sources go first, while many weights are left to make up for them.
+        self._order = np.argsort(-np.square(runs).sum(axis=3, keepdims=True), axis=2, kind="stable")
+        self._shares = _shares(torch.from_numpy(np.take_along_axis(runs, self._order, 2))).numpy()
 
     def narrowed(self, bits: int, scheme: str, rng: np.random.Generator) -> _Narrow:
         """Try each range, and keep the one that changes the targets' input least."""
@@ -148,7 +151,7 @@ class _Layer:
             if old.is_mixed and levels.max() <= 0:  # only weights of both signs reach -256
                 levels = levels.clip(low + 1)
             error = self._drive(np.ldexp(levels * spacing, exp) - real)
-            new = replace(old, weights=levels * spacing, weight_exp=exp)
+            new = replace(old, weights=levels.astype(np.int32) * spacing, weight_exp=exp)
             tried.append((np.square(error, dtype=float).sum(), _Narrow(new, error.mean(axis=0))))
         return min(tried, key=lambda pair: pair[0])[1]
 
@@ -156,7 +159,9 @@ class _Layer:
         if isinstance(self._connection, Sparse):
             return np.asarray(to_whole(values))
         rows = values.reshape(self._groups, -1, values[0].size)
-        runs = with_feedback(_in_runs(rows), self._shares, to_whole)
+        runs = _in_runs(rows)
+        ordered = np.take_along_axis(runs, self._order, 2)
+        np.put_along_axis(runs, self._order, with_feedback(ordered, self._shares, to_whole), 2)
         whole = runs.transpose(0, 3, 1, 2).reshape(*rows.shape[:2], -1)
         return whole[..., : rows.shape[2]].reshape(values.shape)
 

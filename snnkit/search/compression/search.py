@@ -16,7 +16,7 @@ from snnkit.files import PathLike
 from snnkit.model import Model
 from snnkit.model.model import as_model
 from snnkit.search.compression.budget import Budget
-from snnkit.search.compression.judging import Check, halves, loss_of
+from snnkit.search.compression.judging import Check, Loss, halves, loss_of
 from snnkit.search.compression.ladder import Ladder, first
 from snnkit.search.compression.narrowing import Narrower, Widths, tightened
 from snnkit.search.compression.result import BudgetError, Compression, Tried
@@ -131,15 +131,15 @@ class _Search:
         return self._try(ladder, ladder.rungs[passed])
 
     def within_tolerance(self, picks: list[_Pick]) -> Compression:
-        """Check the smallest pick, and step back up its ladder for as long as that fails."""
-        ladder, widths, _ = min(picks, key=lambda pick: pick.figures.weight_bytes)
-        rung, stride = ladder.rungs.index(widths), 1
+        """Check the smallest pick. One that fails steps back up its ladder, and all vie again."""
+        rungs, stride = {pick.ladder: pick.ladder.rungs.index(pick.widths) for pick in picks}, 1
         while True:
-            result, overflows = self._checked(ladder, ladder.rungs[rung], picks)
+            ladder = min(rungs, key=lambda each: each.network(each.rungs[rungs[each]]).weight_bytes)
+            result, overflows = self._checked(ladder, ladder.rungs[rungs[ladder]], picks)
             if result.loss.bound <= self._allowed and not overflows:
                 return result
             # Growing strides keep the checks few, and so the chance that one passes by luck.
-            rung, stride = max(0, rung - stride), stride + 1
+            rungs[ladder], stride = max(0, rungs[ladder] - stride), stride + 1
 
     def within_budget(self, picks: list[_Pick]) -> Compression:
         fitted, budget = None, self._budget
@@ -148,8 +148,7 @@ class _Search:
             fitted, overflows = self._checked(best.ladder, best.widths, picks)
             if fitted.loss.bound <= self._allowed and not overflows:
                 return fitted
-            lost = math.ceil(fitted.loss.bound * 1e4) / 100
-            fault = "overflows" if overflows else f"may lose {lost:.2f} points"
+            fault = "overflows" if overflows else self._shortfall(fitted.loss)
             cause = f"the best model within {budget} {fault}"
         else:
             ladder = self._ladders[0]
@@ -164,6 +163,15 @@ class _Search:
             accurate,
             fitted,
         )
+
+    def _shortfall(self, loss: Loss) -> str:
+        text = f"may lose {math.ceil(loss.bound * 1e4) / 100:.2f} points"
+        before, after = loss.original_score, loss.score
+        if before is None or after is None or self._model.readout.metric == "rmse":
+            return text
+        seen = before - after
+        hint = ", so more data may clear it" if seen < self._allowed else ""
+        return f"{text} ({100 * seen:.2f} measured{hint})"
 
     def _try(self, ladder: Ladder, widths: Widths) -> _Pick:
         if (key := (ladder.scheme, tuple(widths.values()))) not in self._tried:
