@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from snnkit.errors import OptionError
+from snnkit.events import Size
 from snnkit.files import PathLike
 from snnkit.recipes.reading import built, parse_settings, read_recipe, read_tables
 from snnkit.recipes.recipe import Recipe
@@ -57,13 +58,16 @@ class Plan:
 
 
 def read_plan(
-    source: Recipe | PathLike, changes: Mapping[str, Any] | Iterable[str], **options: Any
+    source: Recipe | PathLike,
+    changes: Mapping[str, Any] | Iterable[str],
+    sensor: Size | None = None,
+    **options: Any,
 ) -> Plan:
     """`options` that are not None replace the table's values."""
     given = {f"search.{key}": value for key, value in options.items() if value is not None}
     recipe, tree = read_tables(source, parse_settings(changes) | given)
     table: SearchTable = built(SearchTable, tree, "search")
-    space = read_space(recipe, table.ranges or usual_ranges(recipe))
+    space = read_space(recipe, table.ranges or usual_ranges(recipe), sensor)
     if not space.ranges:
         raise OptionError("the recipe has nothing to search: give it a table [search.ranges]")
     objectives = tuple(map(parse, table.objectives))

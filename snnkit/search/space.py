@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import product
@@ -19,13 +19,14 @@ from optuna.distributions import (
 
 from snnkit import encoding, specs
 from snnkit.errors import OptionError, SnnkitError
+from snnkit.events import Size, format_time, parse_time_us
+from snnkit.filters import chain
 from snnkit.recipes.layers import Conv, Dense
 from snnkit.recipes.reading import as_tree, built, read_recipe
 from snnkit.recipes.recipe import Recipe
 
 MOST_TRIALS = 10_000
 _ENDS = ("low", "high")
-_ANY_SENSOR = (640, 480)
 _FIXED = {
     "description": "it changes no model",
     "training.validation": "every trial is scored on the same samples",
@@ -110,12 +111,43 @@ class Interval:
     def examples(self) -> Sequence[Any]:
         return [self.value(self.gene(end)) for end in (self.low, self.high)]
 
+    def spelt(self, spell: Callable[[float], str]) -> str:
+        manner = f" by {spell(self.step)}" if self.step else ", log" if self.log else ""
+        return f"{spell(self.low)} to {spell(self.high)}{manner}"
+
     def __str__(self) -> str:
-        manner = f" by {self.step:g}" if self.step else ", log" if self.log else ""
-        return f"{self.low:g} to {self.high:g}{manner}"
+        return self.spelt("{:.12g}".format)
 
 
-Range = Choices | Interval
+@dataclass(frozen=True)
+class Times:
+    """An interval of microseconds, whose values are spelt with a unit, as a SPEC takes them."""
+
+    span_us: Interval
+
+    @property
+    def last(self) -> int | None:
+        return self.span_us.last
+
+    def distribution(self) -> BaseDistribution:
+        return self.span_us.distribution()
+
+    def value(self, gene: Any) -> str:
+        return format_time(self.span_us.value(gene))
+
+    def gene(self, value: Any) -> Any:
+        with suppress(OptionError):
+            value = parse_time_us(str(value))
+        return self.span_us.gene(value)
+
+    def examples(self) -> Sequence[Any]:
+        return [format_time(end) for end in self.span_us.examples()]
+
+    def __str__(self) -> str:
+        return self.span_us.spelt(lambda time_us: format_time(int(time_us)))
+
+
+Range = Choices | Interval | Times
 
 
 @dataclass(frozen=True)
@@ -124,6 +156,8 @@ class Space:
 
     recipe: Recipe
     ranges: dict[str, Range]
+    sensor: Size | None = None
+    """The data's, without which an encoder's SPEC cannot be read."""
 
     def distributions(self) -> dict[str, BaseDistribution]:
         return {key: span.distribution() for key, span in self.ranges.items()}
@@ -140,19 +174,21 @@ class Space:
         return {key: _own_value(self.recipe, key) for key in self.ranges}
 
     def at(self, settings: Mapping[str, Any], recipe: Recipe | None = None) -> Recipe:
-        own = self.own()
-        changes = {} if settings == own else {k: v for k, v in settings.items() if v is not None}
-        return read_recipe(recipe or self.recipe, changes)
+        """Our recipe, or a variant of it, with these settings."""
+        return read_recipe(recipe or self.recipe, {} if settings == self.own() else settings)
 
     def identity(self, settings: Mapping[str, Any]) -> str:
-        """The same for settings that give one recipe, however they spell its layers."""
+        """The same for settings that give one recipe, however they spell its SPECs."""
         with suppress(SnnkitError):
             recipe = self.at(settings)
-            return repr(asdict(recipe) | {"layers": recipe.architecture()})
+            encoder = recipe.encoder and encoding.spell(encoding.parse(recipe.encoder, self.sensor))
+            filters = list(map(str, chain(recipe.filters)))
+            spelt = {"layers": recipe.architecture(), "encoder": encoder, "filters": filters}
+            return repr(asdict(recipe) | spelt)
         return repr(settings)
 
     def grid(self) -> list[dict[str, Any]]:
-        """Every combination, with the last key changing fastest, but the recipe's own first."""
+        """Every combination, with the last key changing fastest."""
         counts = []
         for key, span in self.ranges.items():
             last = len(span.values) - 1 if isinstance(span, Choices) else span.last
@@ -161,28 +197,27 @@ class Space:
             counts.append(last + 1)
         if (size := math.prod(counts)) > MOST_TRIALS:
             raise OptionError(f"the grid has {size:,} points; the most is {MOST_TRIALS:,}")
-        points, own = product(*map(range, counts)), self.own()
-        grid = [self.settings(dict(zip(self.ranges, genes, strict=True))) for genes in points]
-        return sorted(grid, key=lambda settings: settings != own)
+        points = product(*map(range, counts))
+        return [self.settings(dict(zip(self.ranges, genes, strict=True))) for genes in points]
 
 
-def read_space(recipe: Recipe, table: Mapping[str, Any]) -> Space:
+def read_space(recipe: Recipe, table: Mapping[str, Any], sensor: Size | None) -> Space:
     """Check the table `[search.ranges]`, by making a recipe of each choice and each bound."""
-    ranges = {}
+    space = Space(recipe, {}, sensor)
     # A key inside a layer is set after that layer, and a layer after the list.
     for key, given in sorted(dict(dotted(table)).items(), key=lambda item: _depth(item[0], table)):
         try:
-            ranges[key] = _range(recipe, key, given)
+            space.ranges[key] = _range(space, key, given)
         except OptionError as error:
             cause = str(error).removeprefix("the recipe: ")
             raise OptionError(f"the range of {key}: {cause}") from None
-    return Space(recipe, ranges)
+    return space
 
 
 def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """A table's values by their whole keys. TOML nests a dotted key that has no quotes."""
     for key, value in table.items():
-        if isinstance(value, Mapping) and not any(_is_number(value.get(end)) for end in _ENDS):
+        if isinstance(value, Mapping) and not any(_is_bound(value.get(end)) for end in _ENDS):
             yield from dotted(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
@@ -226,7 +261,7 @@ def _depth(key: str, table: Mapping[str, Any]) -> int:
     return sum(key.startswith(f"{other}.") for other, _ in dotted(table))
 
 
-def _range(recipe: Recipe, key: str, given: Any) -> Range:
+def _range(space: Space, key: str, given: Any) -> Range:
     if reason := _FIXED.get("search" if key.startswith("search.") else key):
         raise OptionError(f"it cannot be searched: {reason}")
     span: Range
@@ -235,29 +270,34 @@ def _range(recipe: Recipe, key: str, given: Any) -> Range:
     elif isinstance(given, dict):
         if unknown := given.keys() - {*_ENDS, "step", "log"}:
             raise OptionError(f"it has no key {min(unknown)}; there are low, high, step, log")
-        whole = all(type(given.get(name, 1)) is int for name in (*_ENDS, "step"))
-        span = built(Interval, given | {"whole": whole and _takes_whole(recipe, key, given)}, "")
+        if times := {n: parse_time_us(v) for n, v in given.items() if isinstance(v, str)}:
+            if times.keys() != given.keys() - {"log"}:
+                raise OptionError("low, high and step must all be numbers, or all be times")
+            span = Times(built(Interval, given | times | {"whole": True}, ""))
+        else:
+            whole = all(type(given.get(name, 1)) is int for name in (*_ENDS, "step"))
+            whole = whole and _takes_whole(space, key, given)
+            span = built(Interval, given | {"whole": whole}, "")
     else:
         raise OptionError(f"it must be a list of choices or {{low = A, high = B}}, got {given!r}")
     for value in span.examples():
-        _check_value(recipe, key, value)
+        _check_value(space, key, value)
     return span
 
 
-def _takes_whole(recipe: Recipe, key: str, given: Mapping[str, Any]) -> bool:
+def _takes_whole(space: Space, key: str, given: Mapping[str, Any]) -> bool:
     """A threshold from 1 to 2 is any number between them, but a count of channels is not."""
     try:
-        _check_value(recipe, key, given.get("low", 0) + 0.5)
+        _check_value(space, key, given.get("low", 0) + 0.5)
     except OptionError:
         return True
     return False
 
 
-def _check_value(recipe: Recipe, key: str, value: Any) -> None:
-    changed = read_recipe(recipe, {key: value})
-    if changed.encoder != recipe.encoder and changed.encoder:
-        # The encoder's SPEC is otherwise read only with the data, which gives the sensor.
-        encoding.parse(changed.encoder, _ANY_SENSOR)
+def _check_value(space: Space, key: str, value: Any) -> None:
+    changed = read_recipe(space.recipe, {key: value})
+    if changed.encoder and changed.encoder != space.recipe.encoder:
+        encoding.parse(changed.encoder, space.sensor)
 
 
 def _own_value(recipe: Recipe, key: str) -> Any:
@@ -286,6 +326,11 @@ def _spec_value(spec: str, key: str) -> Any:
                     return kind(text)
             return text
     return None
+
+
+def _is_bound(value: Any) -> bool:
+    """`input.low` is also a key of a recipe, but its range is a list or a table."""
+    return isinstance(value, int | float | str)
 
 
 def _is_number(value: Any) -> bool:

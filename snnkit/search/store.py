@@ -93,7 +93,12 @@ def check_folder(folder: Path) -> None:
 
 def _opened(folder: Path, plan: Plan, identity: dict[str, Any], lock: Any) -> Store:
     journal = folder / JOURNAL
+    written = journal.read_bytes() if journal.exists() else b""
+    whole = written[: written.rfind(b"\n") + 1]
     try:
+        # Optuna would pass over a bad last line, and fail only once it had written after it.
+        for line in whole.splitlines() or written.splitlines():
+            json.loads(line)
         # Optuna's own lock is a file, which would outlive a search that was killed.
         storage = JournalStorage(JournalFileBackend(str(journal), lock))
         studies = optuna.get_all_study_names(storage)
@@ -106,7 +111,7 @@ def _opened(folder: Path, plan: Plan, identity: dict[str, Any], lock: Any) -> St
     if resumes and study:
         _check_same(folder, study.user_attrs.get("identity", {}), identity)
     # A line that a crash tore would spoil the next one.
-    os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
+    os.truncate(journal, len(whole))
     if resumes and store:
         return store
     if study:

@@ -59,11 +59,15 @@ def search(
     Trials are scored on validation data, and the test split is never read.
     """
     specs = [objectives] if isinstance(objectives, str) else list(objectives)
-    plan = read_plan(
-        recipe, set, objectives=specs or None, trials=trials, epochs=epochs, sampler=sampler
-    )
+    whole = load_data(data, default_split="train", **reading)
+    if whole.split == "test":
+        raise DataError(f"{whole.name} is a test split, which a search never reads")
+    options = {"objectives": specs or None, "trials": trials, "epochs": epochs, "sampler": sampler}
+    plan = read_plan(recipe, set, whole.sensor_size, **options)
     check_folder(folder := Path(f"{plan.name}-search" if output is None else output))
-    splits = _splits(plan, data, limit, seed, reading)
+    splits = split_data(plan.short, data, whole, limit, seed, reading)
+    if not splits.validation:
+        raise DataError(f"{whole.name} has too few samples to hold any out for validation")
     if plan.has_usual_ranges:
         message = "the recipe has no [search.ranges], so usual ones are taken for "
         warnings.warn(message + ", ".join(plan.space.ranges), SnnkitWarning, stacklevel=2)
@@ -105,16 +109,6 @@ def search(
         message = f"the search ended after {len(done)} trials: it found no settings left to try"
         warnings.warn(message, SnnkitWarning, stacklevel=2)
     return result
-
-
-def _splits(plan: Plan, data: Any, limit: int | None, seed: int, reading: dict[str, Any]) -> Splits:
-    whole = load_data(data, default_split="train", **reading)
-    if whole.split == "test":
-        raise DataError(f"{whole.name} is a test split, which a search never reads")
-    splits = split_data(plan.short, data, whole, limit, seed, reading)
-    if not splits.validation:
-        raise DataError(f"{whole.name} has too few samples to hold any out for validation")
-    return splits
 
 
 def _identity(plan: Plan, splits: Splits, seed: int) -> dict[str, Any]:
@@ -170,8 +164,13 @@ def _run(pool: Workers, orders: Sequence[Order]) -> Iterator[tuple[Trial, bytes 
         while waiting and len(running) < max(1, pool.size):
             order = waiting.popleft()
             running[pool.submit(order)] = order
-        for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+        # The time limit lets a worker that has just joined be fed.
+        ended = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
+        for future in sorted(ended, key=lambda future: future.exception() is not None):
             order, error = running.pop(future), future.exception()
+            if error:
+                # If workers cannot even do nothing, the trial is not at fault, and is left to do.
+                pool.submit(None).result()
             yield (failed(order, error), None) if error else future.result()
 
 

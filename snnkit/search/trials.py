@@ -51,11 +51,15 @@ class Trainer:
     splits: Splits
     seed: int
 
-    def __call__(self, order: Order) -> tuple[Trial, bytes | None]:
+    def __call__(self, order: Order | None) -> tuple[Trial, bytes | None] | None:
+        if order is None:  # we are only asked whether we answer
+            return None
         started = time.perf_counter()
         try:
             with one_torch_thread(), warnings.catch_warnings():
                 warnings.simplefilter("ignore", SnnkitWarning)
+                # A silent network is cheap, and would lie on the front for nothing.
+                warnings.filterwarnings("error", ".* fell silent", SnnkitWarning)
                 trial, model = self._train(order)
                 file = file_of(model) if model else None
         except Exception as error:  # whatever one design does, the others are still to be tried
@@ -116,7 +120,7 @@ def failed(order: Order, error: BaseException) -> Trial:
     text = " ".join(str(error).split()).removeprefix("the recipe: ")
     if isinstance(error, MemoryError) or "can't allocate memory" in text:
         text = "out of memory"
-    elif not isinstance(error, SnnkitError):
+    elif not isinstance(error, SnnkitError | SnnkitWarning):
         text = f"{type(error).__name__}: {text}"
     return Trial(order.number, order.settings, "failed", cause=text)
 
