@@ -27,6 +27,7 @@ _MARKS: dict[str, dict[str, Any]] = {
     "baseline": {"marker": "D", "facecolors": "none", "edgecolors": "#2667d9", "s": 110},
 }
 _MOST_NUMBERED, _MOST_WRITTEN, _LONGEST_LABEL = 16, 10, 44
+_PAGE_LETTERS = 116
 _WIDE = 20
 """Costs that differ by this factor lie on a logarithmic axis."""
 
@@ -35,16 +36,16 @@ def search_page(result: SearchResult) -> Page:
     sections = []
     if result.sampler == "grid" and len(result.keys) == 2:
         maps = [_heat_map(result, objective) for objective in result.objectives]
-        sections.append(Section("Heat maps", maps, "Lighter is better."))
+        sections.append(Section("Heat maps", maps, "Yellow is the best, and purple the worst."))
     if front := result.front:
         text = "No other trial is as good in every objective and better in one."
         if (baseline := _baseline(result)) and baseline.values and not baseline.on_front:
             front, text = [*front, baseline], f"{text} The baseline, which is beaten, comes last."
-        sections.append(Section("Pareto front", [_table(result, front)], text))
+        sections.append(Section("Pareto front", list(_tables(result, front)), text))
         sections.append(Section("Trade-offs", list(_plots(result)), "Numbers are those of trials."))
     if failed := [trial for trial in result.trials if trial.state == "failed"]:
-        rows = [[t.number, *(_spelt(t.settings[k]) for k in result.keys), t.cause] for t in failed]
-        sections.append(Section("Failed trials", [Table(rows, ["trial", *result.keys, "cause"])]))
+        rows = [[f"{t.number}: {t.cause}", _settings(t)] for t in failed]
+        sections.append(Section("Failed trials", [Table(rows, ["trial and cause", "settings"])]))
     sections.append(Section("Ranges", [Table(list(result.ranges.items()))]))
     return Page(f"Search: {result.name}", sections, list(_notes(result)))
 
@@ -76,22 +77,26 @@ def _baseline(result: SearchResult) -> Trial | None:
     )
 
 
-def _table(result: SearchResult, trials: Sequence[Trial]) -> Table:
+def _tables(result: SearchResult, trials: Sequence[Trial]) -> Iterator[Table]:
+    """The trials' values and settings, in as many tables as keep every column unbroken."""
     baseline = _baseline(result)
-    rows = [
-        [
-            f"{trial.number}, baseline" if trial is baseline else trial.number,
-            *(_figure(o, trial.values[o.name]) for o in result.objectives),
-            *(_spelt(trial.settings[key]) for key in result.keys),
-        ]
-        for trial in trials
+    names = ["trial", *(f"{t.number}{', baseline' * (t is baseline)}" for t in trials)]
+    columns = [
+        *([_title(o), *(_figure(o, t.values[o.name]) for t in trials)] for o in result.objectives),
+        *([key, *(_spelt(t.settings[key]) for t in trials)] for key in result.keys),
     ]
-    return Table(rows, ["trial", *map(_title, result.objectives), *result.keys])
+    while columns:
+        part = [names, columns.pop(0)]
+        while columns and sum(max(map(len, c)) + 3 for c in (*part, columns[0])) <= _PAGE_LETTERS:
+            part.append(columns.pop(0))
+        header, *rows = zip(*part, strict=True)
+        yield Table(rows, header)
 
 
 def _plots(result: SearchResult) -> Iterator[Picture]:
-    pairs = list(combinations(result.objectives, 2))
-    for up, across in pairs or [(result.objectives[0], None)]:
+    if len(result.objectives) == 1:
+        yield _plot(result, None, result.objectives[0])
+    for up, across in combinations(result.objectives, 2):
         yield _plot(result, across, up)
 
 
@@ -140,7 +145,8 @@ def _heat_map(result: SearchResult, objective: Objective) -> Picture:
     """The first key runs across and the second upwards. Scores share one scale."""
     spelt = [[_spelt(trial.settings[key]) for key in result.keys] for trial in result.trials]
     columns, rows = (list(dict.fromkeys(point[axis] for point in spelt)) for axis in (0, 1))
-    values, words = np.full((max(len(rows), 1), max(len(columns), 1)), np.nan), {}
+    values = np.full((max(len(rows), 1), max(len(columns), 1)), np.nan)
+    words: dict[tuple[int, int], str] = {}
     for trial, (column, row) in zip(result.trials, spelt, strict=True):
         at = rows.index(row), columns.index(column)
         if trial.state != "complete":
@@ -188,6 +194,10 @@ def _shown(objective: Objective, value: float) -> float:
 
 def _figure(objective: Objective, value: float) -> str:
     return cell(float(value)) if objective.unit else f"{100 * value:.1f}"
+
+
+def _settings(trial: Trial) -> str:
+    return " ".join(f"{key}={_spelt(value)}" for key, value in trial.settings.items())
 
 
 def _spelt(setting: Any) -> str:
