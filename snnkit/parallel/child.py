@@ -6,7 +6,6 @@ work caches. A process for each item that runs also shows which item it was that
 
 from __future__ import annotations
 
-import math
 import os
 import pickle
 import signal
@@ -28,13 +27,17 @@ _ONE_THREAD = dict.fromkeys(
     (f"{pool}_THREADS" for pool in ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "NUMBA_NUM", "SNNKIT")),
     "1",
 )
+_NO_LEAK_CHECK = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(1 << 60)}
+"""loky would take the work that a child holds for a leak, and start afresh for every item."""
+_KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
+"""What glibc rises to if left alone. Dask sets far less, and each array then faults in anew."""
 _held: dict[str, Callable[[Any], Any]] = {}
 """In a child, the work of the latest job, by the job's name."""
 
 
 def packed(value: Any) -> bytes:
     """Whatever passes these bytes on need not import what is in them."""
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
 
     return bytes(cloudpickle.dumps(value))
 
@@ -89,7 +92,10 @@ class Child:
 
             self._lifeline = Pipe(duplex=False)
             self._pool = ProcessPoolExecutor(
-                1, initializer=_start, initargs=self._lifeline[:1], env=_ONE_THREAD
+                1,
+                initializer=_start,
+                initargs=self._lifeline[:1],
+                env=_ONE_THREAD | _NO_LEAK_CHECK | _KEEP_HEAP,
             )
         future = self._pool.submit(_do, *request)
         while not wait([future], _LOOK_S).done:
@@ -100,10 +106,6 @@ class Child:
 
 
 def _start(lifeline: Any) -> None:
-    from loky import process_executor
-
-    # Or loky would take the work that we hold for a leak, and start us afresh for every item.
-    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches us too, but the parent ends us
 
     def end_with_parent() -> None:

@@ -102,8 +102,8 @@ class DaskWorkers:
         while not self._threads:
             time.sleep(_LOOK_S)
             self._look()
-        self._job = self._send(Job, *job, key=f"snnkit_job-{job.name}")
-        self._feeder = threading.Thread(target=self._feed, daemon=True)
+        self._job: Any = self._send(Job, *job, key=f"snnkit_job-{job.name}")
+        self._feeder: threading.Thread = threading.Thread(target=self._feed, daemon=True)
         self._feeder.start()
 
     @property
