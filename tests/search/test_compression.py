@@ -13,7 +13,7 @@ from snnkit.deploy.neurobench import static_metrics
 from snnkit.encoding import RawGradedSpikes
 from snnkit.errors import DataError, OptionError, SnnkitWarning
 from snnkit.model import Model
-from snnkit.model.readouts import Values
+from snnkit.model.readouts import PixelMask, Values
 from snnkit.network import LIF, Conv, Dense, Graded, Input, Network, Population
 from snnkit.search.compression import BudgetError, compress
 from snnkit.search.compression.budget import Budget
@@ -128,6 +128,27 @@ def test_pools_stay_exact_in_one_bit(smallest):
 
 def test_lava_runs_narrow_weights_exactly(smallest, data):
     assert snnkit.verify(smallest.model, data, limit=4).mismatches == 0
+
+
+def test_lava_keeps_narrow_weights_of_every_sign_mode():
+    rng = np.random.default_rng(0)
+    populations = [Population("in", (12,), Input(True)), Population("out", (5,), Graded(False))]
+    choices = ([-256, -128, 0, 128], [0, 128], [-192, -64, 0])
+    connections = [
+        Dense("in", "out", rng.choice(levels, (5, 12)), weight_exp=-7, delay=delay)
+        for levels in choices
+        for delay in (0, rng.integers(3, size=(5, 12)))
+    ]
+    assert [c.weight_bits for c in connections] == [2, 2, 1, 1, 2, 2]
+    model = Model(Network(populations, connections), RawGradedSpikes((12,), 4))
+    assert snnkit.verify(model, rng.integers(-99, 99, (2, 4, 12))).mismatches == 0
+
+
+def test_masks_hold(model, data):
+    model = replace(model, readout=PixelMask())
+    masks = model.predict(data[0])
+    result = compress(model, (data[0], masks), tolerance=3, rounding="nearest")
+    assert 0.97 <= snnkit.evaluate(result.model, (data[0], masks)).iou < 1
 
 
 def test_a_budget_is_met_and_mostly_used(model, data):
