@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import optuna
@@ -52,7 +52,7 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(before)
 
 
-def directions(plan: Plan) -> list[str]:
+def directions(plan: Plan) -> list[Literal["maximize", "minimize"]]:
     return ["maximize" if objective.maximise else "minimize" for objective in plan.objectives]
 
 

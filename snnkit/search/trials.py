@@ -16,6 +16,7 @@ import numpy as np
 from snnkit.attacks.grid import one_torch_thread
 from snnkit.datasets import Dataset
 from snnkit.errors import SnnkitError, SnnkitWarning, TrainingError
+from snnkit.filters import chain
 from snnkit.model import Model
 from snnkit.recipes.samples import Splits, prepare, stored
 from snnkit.recipes.training import course_of, finished
@@ -77,7 +78,7 @@ class Trainer:
             scores.append(epoch.score or 0.0)
             if not plan.prunes or epoch.number != middle or not is_settled(objectives):
                 return
-            model = replace(course.model(), filters=recipe.filters)
+            model = replace(course.model(), filters=chain(recipe.filters))
             halfway.update(self._measure(objectives, model))
             if "accuracy" in halfway:  # a training keeps its best epoch, so one bad one is no fault
                 halfway["accuracy"] = max(scores)
