@@ -34,6 +34,7 @@ from snnkit.journal import resumable_map
 from snnkit.model import Model, intake
 from snnkit.model.evaluation import Progress
 from snnkit.model.model import as_model
+from snnkit.parallel import Cluster, on_cluster
 
 if TYPE_CHECKING:
     from snnkit.attacks.images.source import Source
@@ -68,13 +69,15 @@ def robustness(
     split: str | None = None,
     limit: int | None = USUAL_LIMIT,
     seed: int = 0,
+    cluster: Cluster = None,
     progress: Progress | None = None,
     **file_options: Any,
 ) -> Robustness:
     """Attack `limit` samples of `data`, or all if that is None. A call that was cut short resumes.
 
     `attacks` are the rows. Each of `filters` is a column, beside one with no filter and one with
-    the model's own. Without either, the usual ones are taken.
+    the model's own. Without either, the usual ones are taken. `cluster` is a Dask
+    scheduler to run on.
 
     For images, `dnn` and its `weights` are anything that `convert` reads. It is attacked in the
     next column, and sees `(x - mean) / std`, by default as the model's encoder has them.
@@ -97,15 +100,18 @@ def robustness(
     if model.classes:
         whole = whole.for_classes(model.classes, model.class_names)
     chosen = whole.limit(limit, seed)
-    if of_images:
-        source = None if dnn is None else _source(model, dnn, weights, mean, std)
-        grid = Grid(model, rows, ((),), threat_model, seed, victim.pixels, source)
-        found = _in_batches(grid, chosen, progress)
-    else:
-        surveyed = map(victim.subject, intake.one_by_one(whole.limit(_SURVEYED)))
-        columns = dict.fromkeys([(), tuple(model.filters), *(chains or usual_filters(surveyed))])
-        grid = Grid(model, rows, tuple(columns), threat_model, seed)
-        found = np.array(resumable_map(grid, chosen, progress), np.float64)
+    with on_cluster(cluster):
+        if of_images:
+            source = None if dnn is None else _source(model, dnn, weights, mean, std)
+            grid = Grid(model, rows, ((),), threat_model, seed, victim.pixels, source)
+            found = _in_batches(grid, chosen, progress)
+        else:
+            surveyed = map(victim.subject, intake.one_by_one(whole.limit(_SURVEYED)))
+            columns = dict.fromkeys(
+                [(), tuple(model.filters), *(chains or usual_filters(surveyed))]
+            )
+            grid = Grid(model, rows, tuple(columns), threat_model, seed)
+            found = np.array(resumable_map(grid, chosen, progress), np.float64)
     kinds = float, bool, int, int, int, int, bool, float, int, float, float
     fields = (field.astype(k) for field, k in zip(found.transpose(3, 1, 2, 0), kinds, strict=True))
     return Robustness(grid, chosen, len(whole), Trial(*fields))

@@ -12,28 +12,20 @@ from contextlib import closing, suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from snnkit.errors import SnnkitWarning
-from snnkit.parallel import process_map
+from snnkit.parallel import Items, process_map
 
 _KEPT_S = 30 * 24 * 3600
 """A journal that nobody has resumed for this long is removed."""
 
 
-class Items(Protocol):
-    """A list, or a data set that reads each item when it is asked for."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: int, /) -> Any: ...
-
-
 def resumable_map(
     work: Callable[[Any], Any],
-    items: Items,
+    items: Items[Any],
     progress: Callable[[int, int], None] | None = None,
 ) -> list[Any]:
     """Apply `work` to each item by `process_map`, but skip what an interrupted call finished.
@@ -92,7 +84,7 @@ def _code() -> str:
 class _Chosen(Sequence[Any]):
     """Some of `items`, which stay unread until they are asked for."""
 
-    def __init__(self, items: Items, indices: Sequence[int]) -> None:
+    def __init__(self, items: Items[Any], indices: Sequence[int]) -> None:
         self._items, self._indices = items, indices
 
     def __len__(self) -> int:

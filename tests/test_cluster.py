@@ -18,27 +18,35 @@ from distributed import Client, LocalCluster
 from small_models import brightest_pixel, lit
 
 import snnkit
+from snnkit.attacks.faults.noise import noise_faults
+from snnkit.attacks.faults.random import random_faults
 from snnkit.cli import main
+from snnkit.datasets import Dataset
+from snnkit.datasets.dataset import each
+from snnkit.encoding import TimeBins
 from snnkit.errors import BackendError, OptionError, SnnkitWarning
+from snnkit.events import Recording, make_events
+from snnkit.model import Model
+from snnkit.network import Dense, Graded, Input, Network, Population
 from snnkit.parallel import cluster as dask_side
 from snnkit.parallel import on_cluster, open_workers, process_map, thread_count
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-QUIET = {"scheduler_kwargs": {"dashboard": False}, "silence_logs": 50}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 LABELS = np.arange(40) % 4
 DATA = lit(LABELS), np.where(np.arange(40) % 5, LABELS, 0)
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dask")
     with (
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
             worker_dashboard_address="127.0.0.1:0",
-            local_directory=tmp_path_factory.mktemp("dask"),
+            local_directory=folder,
+            scheduler_kwargs={"dashboard": False, "scheduler_file": str(folder / "scheduler.json")},
             **LOOPBACK,
-            **QUIET,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -123,6 +131,49 @@ def test_evaluation_on_lava_equals_the_engine(client):
         assert any("deploy.worker" in " ".join(p.cmdline()) for p in worker.children(True))
 
 
+def halves():
+    """A model that says which half of the sensor is busier, and data that only we can read."""
+    bins, rng, here = TimeBins(size=(8, 6), steps=4), np.random.default_rng(0), os.getpid()
+    right = np.broadcast_to(np.arange(8) >= 4, bins.shape).ravel()
+    populations = [Population("in", bins.shape, Input()), Population("out", (2,), Graded())]
+    network = Network(populations, [Dense("in", "out", np.stack([~right, right]))])
+    sides, recordings = np.arange(12) % 2, []
+    for side in sides:
+        x, y, t = rng.integers(0, [[5], [6], [4000]], (3, 12))
+        recordings.append(
+            Recording.of(make_events(x + 3 * side, y, np.sort(t), 1), (8, 6), 0, 4000)
+        )
+
+    def read(index):
+        assert os.getpid() == here
+        return recordings[index]
+
+    return Model(network, bins), Dataset(12, each(read, range(12)), sides, sensor_size=(8, 6))
+
+
+def test_a_robustness_grid_equals_the_local_one(client):
+    grid = partial(snnkit.robustness, *halves(), attacks=["uniform", "dash"], filters="baf")
+    assert grid(cluster=client).to_dict() == grid().to_dict()
+
+
+@pytest.mark.filterwarnings("ignore:the best defence")
+def test_hardening_equals_the_local_one(client):
+    harden = partial(snnkit.harden, *halves(), attacks="frame", filters=["baf", "mask:t=3"])
+    assert harden(cluster=client).provenance == harden().provenance
+
+
+@pytest.mark.parametrize("sweep", [partial(random_faults, flips=30), noise_faults])
+def test_a_fault_grid_equals_the_local_one_on_data_that_workers_cannot_find(
+    client, sweep, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    np.savez("d.npz", x=DATA[0], y=DATA[1])
+    grid = partial(sweep, brightest_pixel(), "d.npz", patterns=3)
+    spread, local = grid(cluster=client).scores.patterns, grid().scores.patterns
+    np.testing.assert_array_equal(spread, local)
+    assert len(np.unique(local)) > 1
+
+
 KILLED_CLIENT = """
 import dataclasses, os, signal, sys
 from snnkit.journal import resumable_map
@@ -147,7 +198,7 @@ with on_cluster(sys.argv[1]):
 
 
 def test_a_killed_client_resumes_without_what_it_had_finished(client, tmp_path):
-    client.write_scheduler_file(file := tmp_path / "scheduler.json")
+    file = client.cluster.scheduler.scheduler_file
     command = [sys.executable, "-c", KILLED_CLIENT, file, log := tmp_path / "log"]
     assert subprocess.run([*command, "12"], timeout=60).returncode == -signal.SIGKILL
     until(lambda: not client.cluster.scheduler.tasks)
@@ -191,7 +242,7 @@ def test_a_worker_with_another_snnkit_is_named(client, monkeypatch):
 
 
 def test_with_no_workers_we_say_so_and_wait_until_the_scheduler_goes(monkeypatch):
-    with LocalCluster(n_workers=0, **LOOPBACK, **QUIET) as cluster:
+    with LocalCluster(n_workers=0, scheduler_kwargs={"dashboard": False}, **LOOPBACK) as cluster:
         said = []
 
         def show(message, category, *_):

@@ -21,6 +21,7 @@ from snnkit.filters import CausalFilter, Filter, Filters
 from snnkit.filters.chains import merged, spelt
 from snnkit.model import Model
 from snnkit.model.model import as_model
+from snnkit.parallel import Cluster, on_cluster
 
 DVS_ATTACKS = ("sparse", "frame", "corner", "dash", "mf-dash")
 ATTACKED_SAMPLES = 200
@@ -44,6 +45,7 @@ def harden(
     split: str | None = None,
     limit: int | None = ATTACKED_SAMPLES,
     seed: int = 0,
+    cluster: Cluster = None,
     progress: Progress | None = None,
     **file_options: Any,
 ) -> Model:
@@ -78,21 +80,22 @@ def harden(
 
     attacked = list({str(attack): attack for attack in chosen_attacks}.values())
     search = Search(model, data.validation, attacked, threat_model, limit, seed, progress)
-    floor = search.clean_scores([model.filters])[0] - max_cost
-    tried = search.run(chains, floor - _MENDABLE * bool(finetune))
-    trials = ranked([trial for trial in tried if trial.affords(floor)])
-    best, hardened, tuning = trials[0], replace(model, filters=trials[0].filters), None
-    if finetune:
-        from snnkit.attacks.defence.finetuning import finetuned
+    with on_cluster(cluster):
+        floor = search.clean_scores([model.filters])[0] - max_cost
+        tried = search.run(chains, floor - _MENDABLE * bool(finetune))
+        trials = ranked([trial for trial in tried if trial.affords(floor)])
+        best, hardened, tuning = trials[0], replace(model, filters=trials[0].filters), None
+        if finetune:
+            from snnkit.attacks.defence.finetuning import finetuned
 
-        assert data.train
-        start = ranked(tried)[0]
-        tuned = finetuned(search, start, data.train, int(finetune))
-        result = replace(search, model=tuned).trial(start.filters)
-        kept = result.affords(floor) and result.worst > best.worst
-        tuning = {"epochs": int(finetune), "kept": kept, "result": result.to_dict()}
-        if kept:
-            best, hardened = result, tuned
+            assert data.train
+            start = ranked(tried)[0]
+            tuned = finetuned(search, start, data.train, int(finetune))
+            result = replace(search, model=tuned).trial(start.filters)
+            kept = result.affords(floor) and result.worst > best.worst
+            tuning = {"epochs": int(finetune), "kept": kept, "result": result.to_dict()}
+            if kept:
+                best, hardened = result, tuned
     before = next(trial for trial in trials if trial.filters == model.filters)
     if best.worst < before.clean - _HELD:
         message = (

@@ -109,9 +109,9 @@ class Search:
     ) -> NDArray[np.float64]:
         """`[sample, clean and each attack, chain, score and drift]`."""
         model = replace(self.model, provenance={})
-        judge = _Judge(model, data, chains, attacks, threat_model, self.seed)
+        judge = _Judge(model, chains, attacks, threat_model, self.seed)
         marks = np.empty((len(data), 1 + len(attacks), len(chains), 2))
-        for done, (index, marked) in enumerate(process_map(judge, range(len(data))), 1):
+        for done, (index, marked) in enumerate(process_map(judge, data), 1):
             marks[index] = marked
             if self.progress:
                 self.progress(done, len(data), stage)
@@ -129,7 +129,6 @@ class _Judge:
     """Attacks one sample and marks it behind every chain, so no attacked sample has to be kept."""
 
     model: Model
-    data: Dataset
     chains: Sequence[Chain]
     attacks: Sequence[Attack]
     threat_model: str
@@ -142,8 +141,8 @@ class _Judge:
     def _victim(self) -> Victim:
         return Victim(self.model)
 
-    def __call__(self, index: int) -> NDArray[np.float64]:
-        victim, (sample, label) = self._victim, self.data[index]
+    def __call__(self, pair: tuple[Any, Any]) -> NDArray[np.float64]:
+        victim, (sample, label) = self._victim, pair
         sample, label = victim.subject(sample), lanes.shrunk(victim.model, label)
         bare, wanted = victim.behind(()), victim.values([sample])
         marks = []

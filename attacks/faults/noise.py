@@ -18,6 +18,7 @@ from snnkit.model import Model
 from snnkit.model.evaluation import Progress
 from snnkit.model.model import as_model
 from snnkit.network import Graded, Network, Population, limits
+from snnkit.parallel import Cluster
 
 PATTERNS = 5
 MAGNITUDES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.5)
@@ -53,6 +54,7 @@ def noise_faults(
     split: str | None = None,
     limit: int | None = SAMPLES,
     seed: int = 0,
+    cluster: Cluster = None,
     progress: Progress | None = None,
     **file_options: Any,
 ) -> Sweep:
@@ -73,7 +75,7 @@ def noise_faults(
         name: [Noise(name, level * span, float(average) * span, seed=int(seed)) for level in levels]
         for name, span in ranges.items()
     }
-    scores, clean = bench.sweep(faults, levels, patterns, progress)
+    scores, clean = bench.sweep(faults, levels, patterns, progress, cluster)
     return Sweep(scores, clean, "magnitude", levels, "range", ranges)
 
 

@@ -19,6 +19,7 @@ from snnkit.model import Model
 from snnkit.model.evaluation import Progress
 from snnkit.model.model import as_model
 from snnkit.network import Network
+from snnkit.parallel import Cluster
 
 PATTERNS = 20
 MULTI_BIT = 1 / 11
@@ -95,6 +96,7 @@ def random_faults(
     split: str | None = None,
     limit: int | None = SAMPLES,
     seed: int = 0,
+    cluster: Cluster = None,
     progress: Progress | None = None,
     **file_options: Any,
 ) -> RandomFaults:
@@ -117,7 +119,7 @@ def random_faults(
         for row, (names, own) in rows.items()
     }
     bench = Bench.open(model, data, limit, seed, split=split, **file_options)
-    scores, clean = bench.sweep(upsets, levels, patterns, progress)
+    scores, clean = bench.sweep(upsets, levels, patterns, progress, cluster)
     return RandomFaults(scores, clean, axis, levels, "bits", sizes, model, upsets)
 
 

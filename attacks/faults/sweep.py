@@ -22,6 +22,7 @@ from snnkit.journal import fingerprint, resumable_map
 from snnkit.model import Model
 from snnkit.model.evaluation import Progress, labelled
 from snnkit.network import Network
+from snnkit.parallel import Cluster, on_cluster, uses_cluster
 
 SAMPLES = 1000
 MOST_PATTERNS = 100_000
@@ -154,8 +155,12 @@ class Bench:
         return cls(model, lambda: held)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker opens the data and records the spikes itself."""
-        return {name: value for name, value in vars(self).items() if name not in ("_data", "rerun")}
+        """A worker records the spikes itself, and opens the data if it has our disk."""
+        state = {key: value for key, value in vars(self).items() if key not in ("_data", "rerun")}
+        if uses_cluster():
+            held = replace(in_memory(self._data), labels=np.asarray(self._data.labels))
+            state["_opener"] = lambda: held
+        return state
 
     @cached_property
     def _data(self) -> Dataset:
@@ -181,6 +186,7 @@ class Bench:
         levels: Sequence[float],
         patterns: int,
         progress: Progress | None,
+        cluster: Cluster = None,
     ) -> tuple[FaultScores, Estimate]:
         """Draw each row's fault for each level `patterns` times. Also gives the clean score."""
         shape = len(faults), len(levels)
@@ -192,7 +198,8 @@ class Bench:
         # Round by round, so that the first items show how long the whole will take.
         items = [replace(fault, pattern=index) for index in range(patterns) for fault in cells]
         totals, means = np.zeros((*shape, len(self.clean))), np.zeros((*shape, patterns))
-        results = resumable_map(self, items, progress)
+        with on_cluster(cluster):
+            results = resumable_map(self, items, progress)
         for (pattern, *cell), (changed, new) in zip(
             np.ndindex(patterns, *shape), results, strict=True
         ):

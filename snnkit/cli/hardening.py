@@ -67,7 +67,8 @@ def run(
     model = snnkit.load(path)
     reading = {key: settings[key] for key in ("split", "seed", "size", "time_unit", "columns")}
     splits = split_data(model, data, **reading)
-    given = {k: settings[k] for k in ("attacks", "filters", "threat_model", "seed") if settings[k]}
+    shared = "attacks", "filters", "threat_model", "seed", "cluster"
+    given = {key: settings[key] for key in shared if settings[key]}
     with output.progress("Hardening") as progress:
         hardened = snnkit.harden(model, splits, progress=progress, **own, **given)
     hardened.save(saved)

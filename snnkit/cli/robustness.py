@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 @options.split("test")
 @options.limit
 @options.seed
+@options.cluster
 @options.event_file
 @options.report
 @options.as_json

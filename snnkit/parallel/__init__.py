@@ -3,6 +3,7 @@
 from snnkit.parallel.threads import split, thread_count, thread_map
 from snnkit.parallel.workers import (
     Cluster,
+    Items,
     Workers,
     on_cluster,
     open_workers,
@@ -12,6 +13,7 @@ from snnkit.parallel.workers import (
 
 __all__ = [
     "Cluster",
+    "Items",
     "Workers",
     "on_cluster",
     "open_workers",

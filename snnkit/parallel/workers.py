@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from snnkit.errors import OptionError
 from snnkit.parallel.local import InProcess, Processes
@@ -21,9 +21,18 @@ if TYPE_CHECKING:
 Cluster: TypeAlias = "str | os.PathLike[str] | Client | None"
 """A Dask scheduler's address, its scheduler file, or a client of it."""
 
+_Read = TypeVar("_Read", covariant=True)
 _WORTH_WORKERS_S = 12.0
 """Less work than this ends sooner here than in workers, which must first import the libraries."""
 _client: ContextVar[Client | None] = ContextVar("client", default=None)
+
+
+class Items(Protocol[_Read]):
+    """A list, or a data set that reads each item when it is asked for."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> _Read: ...
 
 
 class Workers(Protocol):
@@ -76,7 +85,7 @@ def open_workers(work: Callable[[Any], Any], workers: int | None = None) -> clos
 
 
 def process_map(
-    work: Callable[[Item], Result], items: Sequence[Item], workers: int | None = None
+    work: Callable[[Item], Result], items: Items[Item], workers: int | None = None
 ) -> Generator[tuple[int, Result], None, None]:
     """Apply `work` to each item by `open_workers`, and give `(index, result)` as each ends.
 

@@ -39,6 +39,7 @@ def shared(patterns: int) -> Callable[[Command], Command]:
         options.split("test"),
         options.limit,
         options.seed,
+        options.cluster,
         options.event_file,
         options.report,
         options.as_json,
