@@ -17,6 +17,7 @@ from snnkit.search.results import Trial
 Generation = dict[int, dict[str, Any]]
 """Settings, by the number of their trial."""
 
+_SCOUTS = 4
 _BRED = 30
 """After so many draws of settings that were tried before, the draws are random."""
 _DRAWS = 300
@@ -26,7 +27,8 @@ _DRAWS = 300
 def generations(plan: Plan, seed: int, done: Mapping[int, Trial]) -> Iterator[Generation]:
     """Give each generation once the one before is in `done`. Trials that are there are kept."""
     if plan.sampler == "grid":
-        yield dict(enumerate(plan.space.grid()[: plan.trials]))
+        grid = plan.space.grid()
+        yield {number: grid[number] for number in (*scouts(plan), *range(plan.trials))}
         return
     breeder = _Breeder(plan, seed)
     for first in range(0, plan.trials, plan.population):
@@ -40,6 +42,13 @@ def generations(plan: Plan, seed: int, done: Mapping[int, Trial]) -> Iterator[Ge
         yield generation
         for number in generation:
             breeder.tell(done[number])
+
+
+def scouts(plan: Plan) -> list[int]:
+    """The trials that run first. On a grid they lie far apart, as a whole row of it may fail."""
+    count = min(_SCOUTS, plan.trials)
+    last = (plan.trials if plan.sampler == "grid" else count) - 1
+    return [round(place) for place in np.linspace(0, last, count)]
 
 
 @contextmanager

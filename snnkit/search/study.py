@@ -25,12 +25,9 @@ from snnkit.search import pareto
 from snnkit.search.objectives import Objective, is_settled, parse
 from snnkit.search.plan import Plan, read_plan
 from snnkit.search.results import TABLE, SearchResult, Trial
-from snnkit.search.samplers import generations, quiet_optuna
+from snnkit.search.samplers import generations, quiet_optuna, scouts
 from snnkit.search.store import check_folder, open_store
 from snnkit.search.trials import Order, Trainer, failed, file_of, in_memory
-
-_HOPELESS = 4
-"""If so many trials fail for one cause, and none has done otherwise, the fault is not theirs."""
 
 
 def search(
@@ -100,7 +97,7 @@ def search(
                     on_trial(trial)
                 if progress:
                     progress(len(done), plan.trials)
-                _check_hope(done)
+                _check_hope(scouts(plan), done)
         result = standing()
         result.save_csv(folder / TABLE)
     if not result.front:
@@ -174,11 +171,12 @@ def _run(pool: Workers, orders: Sequence[Order]) -> Iterator[tuple[Trial, bytes 
             yield (failed(order, error), None) if error else future.result()
 
 
-def _check_hope(done: Mapping[int, Trial]) -> None:
-    first = [done[number] for number in range(_HOPELESS) if number in done]
-    alike = len(first) == _HOPELESS and len({trial.cause for trial in first}) == 1
-    if alike and all(trial.state == "failed" for trial in done.values()):
-        raise TrainingError(f"the first {_HOPELESS} trials all failed: {first[0].cause}")
+def _check_hope(first: Sequence[int], done: Mapping[int, Trial]) -> None:
+    """If the first trials all fail for one cause, and no other does better, it is not theirs."""
+    if len(first) > 1 and all(number in done for number in first):
+        cause, *others = {done[number].cause for number in first}
+        if not others and all(trial.state == "failed" for trial in done.values()):
+            raise TrainingError(f"the first {len(first)} trials all failed: {cause}")
 
 
 def _result(plan: Plan, splits: Splits, folder: Path, done: Mapping[int, Trial]) -> SearchResult:

@@ -55,7 +55,8 @@ def test_a_grid_is_every_combination_whether_or_not_keys_are_quoted(planned):
         'encoder.bin = {low = "1ms", high = "2ms", step = "500us"}\n'
         '"neuron.threshold" = {low = 0.1, high = 0.35, step = 0.1}'
     )
-    points = [tuple(t.settings.values()) for t in drawn(planned(ranges, sampler="grid")).values()]
+    trials = drawn(planned(ranges, sampler="grid"))
+    points = [tuple(trials[number].settings.values()) for number in sorted(trials)]
     assert points == [(b, t) for b in ("1ms", "1500us", "2ms") for t in (0.1, 0.2, 0.3)]
 
 

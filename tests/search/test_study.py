@@ -147,6 +147,12 @@ def test_a_failure_is_recorded_and_the_study_goes_on(recipe):
     assert (row["cause"], row["layers.0"]) == ("'=1+1", "-1")
 
 
+def test_a_grid_outlives_a_first_row_that_fails(recipe):
+    layers = 'layers.0 = ["conv:channels=2,kernel=9,padding=0", "dense:units=8"]'
+    result = search(ranged(recipe, f"{layers}\ntraining.lr = [0.01, 0.02, 0.03, 0.04]"), DATA)
+    assert [trial.state for trial in result.trials] == 4 * ["failed"] + 4 * ["complete"]
+
+
 def test_one_cause_of_every_failure_stops_the_study_and_does_not_spoil_its_folder(recipe):
     ended = []
     with pytest.raises(TrainingError, match=r"first 4 trials all failed: .*no spikes"):
