@@ -13,6 +13,7 @@ _EXPORTS = {
     "Network": "network",
     "SnnkitError": "errors",
     "attack": "attacks.single",
+    "compress": "search.compression",
     "convert": "report.conversion",
     "evaluate": "evaluation",
     "export": "model.exchange",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from snnkit.model.exchange import export as export
     from snnkit.network import Network as Network
     from snnkit.recipes.training import train as train
+    from snnkit.search.compression import compress as compress
     from snnkit.report.conversion import convert as convert
 else:
     __all__ = list(_EXPORTS)
