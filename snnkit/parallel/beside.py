@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import multiprocessing
+import multiprocessing.util
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,3 +49,12 @@ def _retire(child: Child) -> None:
         unused = _idle.pop(child, None)
     if unused:
         child.close()
+
+
+def _retire_all() -> None:
+    for child in list(_idle):
+        _retire(child)
+
+
+# A worker that is leaving waits for its children, and runs no `atexit` handler before that.
+multiprocessing.util.Finalize(None, _retire_all, exitpriority=100)
