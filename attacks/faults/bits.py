@@ -1,7 +1,8 @@
 """The eight bits in which the chip stores a weight, and models with some of them flipped.
 
 A connection with weights of both signs stores half of each in two's complement, so that bit 7 is
-the sign. One whose weights share a sign stores their magnitudes.
+the sign. One whose weights share a sign stores their magnitudes. Of narrow weights only the top
+`weight_bits` are stored, and these keep their numbers.
 """
 
 from __future__ import annotations
@@ -37,6 +38,11 @@ Flips = Iterable[Flip] | NDArray[np.integer[Any]]
 def stored(connection: Connection) -> NDArray[np.uint8]:
     """The byte of each weight."""
     return as_bytes(connection.weights)[0].view(np.uint8)
+
+
+def lowest_bit(connection: Connection) -> int:
+    """The least bit that the chip stores. No fault can reach those below it."""
+    return BITS - connection.weight_bits
 
 
 def weights_of(connection: Connection, stored: NDArray[np.uint8]) -> NDArray[np.int32]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.attacks.faults.bits import BITS, Flip, flipped_network, stored, weights_of
+from snnkit.attacks.faults.bits import BITS, Flip, flipped_network, lowest_bit, stored, weights_of
 from snnkit.attacks.faults.rerun import Rerun
 from snnkit.attacks.faults.slopes import Slopes
 from snnkit.datasets import Dataset
@@ -137,6 +137,7 @@ def _steepest(
     every, masks = np.arange(1 << BITS, dtype=np.uint8), (1 << np.arange(BITS)).astype(np.uint8)
     meaning = weights_of(connection, every)
     steps = (meaning[every[:, None] ^ masks] - meaning[:, None]).astype(np.float32)
+    steps[:, : lowest_bit(connection)] = 0
     memory = stored(connection).ravel()
     for flip in done:
         memory[flip.weight] ^= masks[flip.bit]

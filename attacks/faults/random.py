@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.attacks.faults.bits import BITS, flipped, flipped_network
+from snnkit.attacks.faults.bits import BITS, flipped, flipped_network, lowest_bit
 from snnkit.attacks.faults.rerun import Rerun
 from snnkit.attacks.faults.sweep import SAMPLES, Bench, Fault, Sweep, ascending, chosen_layers
 from snnkit.errors import OptionError
@@ -30,7 +30,7 @@ _FEWEST_RATES = 3
 
 @dataclass(frozen=True)
 class Upsets(Fault):
-    """Flips among these `bits` of the weights into `layers`: exactly `flips`, or else at `rate`."""
+    """Flips among these `bits`, where stored, in `layers`: exactly `flips`, or else at `rate`."""
 
     layers: tuple[str, ...]
     bits: tuple[int, ...] = tuple(range(BITS))
@@ -44,26 +44,33 @@ class Upsets(Fault):
 
     def draw(self, network: Network) -> NDArray[np.intp]:
         """A row for each flip, all different. The work follows the flips, and not the bits."""
-        rng, bits, sizes = self.generator(), np.array(self.bits), _sizes(network, self.layers)
-        weights = int(sizes.sum())
-        total = weights * len(bits)
+        rng, bits = self.generator(), np.array(self.bits)
+        sizes, widths = _eligible(network, self.layers, self.bits)
+        # The eligible bits are numbered by connection, then by weight, then by bit.
+        starts, total = _starts(sizes * widths), int(sizes @ widths)
         count = int(rng.binomial(total, self.rate)) if self.flips is None else self.flips
 
-        lower = np.flatnonzero(np.diff(bits) == 1)
-        room = min(count // 2, weights) if lower.size else 0
+        lower, skipped = np.flatnonzero(np.diff(bits) == 1), len(bits) - widths
+        least = np.searchsorted(lower, skipped)
+        paired = sizes * (least < len(lower))
+        room = min(count // 2, int(paired.sum()))
         expected = count * self.multi_bit / (1 + self.multi_bit)
         pairs = int(rng.binomial(room, min(1, expected / max(room, 1))))
-        first = _distinct(rng, weights, pairs) * len(bits) + rng.choice(lower, pairs)
+        hit = _distinct(rng, int(paired.sum()), pairs)
+        owner = np.searchsorted(_starts(paired)[1:], hit, side="right")
+        first = starts[owner] + (hit - _starts(paired)[owner]) * widths[owner]
+        first += lower[rng.integers(least[owner], len(lower))] - skipped[owner]
         double = np.add.outer(first, (0, 1)).ravel()
         single = _distinct(rng, total - len(double), count - len(double))
         single += np.searchsorted(double - np.arange(len(double)), single, "right")  # skip those
 
         # Filled in place: with millions of flips, fresh memory costs more than the arithmetic.
         connection, weight, bit = rows = np.empty((3, count), np.intp)
-        np.divmod(np.concatenate([double, single], out=weight), len(bits), weight, bit)
-        starts = np.cumsum(sizes) - sizes
+        np.concatenate([double, single], out=weight)
         connection[:] = np.searchsorted(starts[1:], weight, side="right")
         weight -= starts[connection]
+        np.divmod(weight, widths[connection], weight, bit)
+        bit += skipped[connection]
         bit[:] = bits[bit]
         return rows.T
 
@@ -107,16 +114,16 @@ def random_faults(
     model = as_model(model)
     places = ascending("bits", range(BITS) if bits is None else bits, int, BITS - 1)
     rows = _rows(by, tuple(chosen_layers(model.network, layers)), places)
-    sizes = {
-        row: int(_sizes(model.network, names).sum()) * len(own)
-        for row, (names, own) in rows.items()
-    }
+    counts = {row: int(np.dot(*_eligible(model.network, *where))) for row, where in rows.items()}
+    if not (sizes := {row: count for row, count in counts.items() if count}):
+        raise OptionError(f"these weights are too narrow to have a bit {places[-1]}, or any below")
     (share,) = ascending("multi_bit", [multi_bit], float, 1)
     axis, levels = _levels(rates, flips, sizes)
     amounts: list[dict[str, Any]] = [{axis: level} for level in levels]
     upsets = {
         row: [Upsets(names, own, multi_bit=share, seed=int(seed), **amount) for amount in amounts]
         for row, (names, own) in rows.items()
+        if row in sizes
     }
     bench = Bench.open(model, data, limit, seed, split=split, **file_options)
     scores, clean = bench.sweep(upsets, levels, patterns, progress, cluster)
@@ -147,9 +154,17 @@ def _levels(rates: Any, flips: Any, sizes: dict[str, int]) -> tuple[str, tuple[f
     return "rate", _RATES[-max(telling, _FEWEST_RATES) :]
 
 
-def _sizes(network: Network, layers: tuple[str, ...]) -> NDArray[np.intp]:
-    """The weights of each connection, or 0 if it leads into another layer."""
-    return np.array([c.weights.size * (c.target in layers) for c in network.connections], np.intp)
+def _eligible(
+    network: Network, layers: tuple[str, ...], bits: tuple[int, ...]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Each connection's weights, or 0 if it leads elsewhere, and how many of `bits` it stores."""
+    sizes = [c.weights.size * (c.target in layers) for c in network.connections]
+    widths = [sum(bit >= lowest_bit(c) for bit in bits) for c in network.connections]
+    return np.array(sizes, np.intp), np.array(widths, np.intp)
+
+
+def _starts(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    return np.cumsum(sizes) - sizes
 
 
 def _distinct(rng: np.random.Generator, total: int, count: int) -> NDArray[np.intp]:

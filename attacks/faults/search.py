@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snnkit.attacks.faults.bits import (
-    BITS,
     Flip,
     Flips,
     flipped,
@@ -163,7 +162,7 @@ def search_faults(
         estimate(scores[-1]),
         random[0],
         random,
-        BITS * sum(clean.connections[place].weights.size for place in places),
+        sum(c.weights.size * c.weight_bits for c in clean.connections if c.target in names),
         len(scored),
         chosen_on,
     )

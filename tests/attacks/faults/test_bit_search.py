@@ -184,3 +184,13 @@ def test_fifteen_flips_break_lenet5(real_data):
     assert result.reached
     assert len(result.flips) <= 15
     assert result.random_accuracy > result.clean_accuracy - 0.02 > 0.95
+
+
+def test_the_short_list_has_no_bit_that_the_chip_does_not_store():
+    wide = converted().network.connections[1]
+    narrow = replace(wide, weights=wide.weights & -64)
+    listed = short_list([narrow], {0: -np.ones(160, np.float32)})
+    assert {flip.bit for flip in listed} <= {5, 6, 7}
+    # The largest weights can only grow by the bits below those.
+    full = replace(wide, weights=np.full_like(wide.weights, 192))
+    assert short_list([full], {0: -np.ones(160, np.float32)}) == []

@@ -50,6 +50,31 @@ def test_a_pattern_has_exactly_its_flips_and_only_where_they_may_be():
             assert bit in (2, 3, 7)
 
 
+def narrow():
+    """20 weights of 2 bits, and then 20 of 1 bit."""
+    model = two_layers()
+    first, last = model.network.connections
+    connections = [
+        replace(first, weights=64 * (first.weights > 0) + 128 * np.eye(5, 4, dtype=int)),
+        replace(last, weights=128 * last.weights),
+    ]
+    return replace(model, network=replace(model.network, connections=connections))
+
+
+def test_only_the_stored_bits_of_narrow_weights_are_flipped():
+    every = {(c, w, bit) for c, bit in [(0, 6), (0, 7), (1, 7)] for w in range(20)}
+    for count in (1, 9, 40, 60):
+        rows = Upsets(("<hidden>", "out"), flips=count, multi_bit=1).draw(narrow().network)
+        assert len(every & set(map(tuple, rows.tolist()))) == len(rows) == count
+
+
+def test_only_the_stored_bits_of_narrow_weights_are_counted():
+    sweep = partial(random_faults, narrow(), DATA, rates=0.1, patterns=2)
+    assert sweep(by="bit").sizes == {"bit 6": 20, "bit 7": 40}
+    with pytest.raises(OptionError, match="too narrow to have a bit 5"):
+        sweep(bits=[4, 5])
+
+
 def test_flips_come_at_their_rate_and_one_upset_in_eleven_takes_adjacent_bits():
     network = brightest_pixel(400).network
     counts, pairs = 0, 0
