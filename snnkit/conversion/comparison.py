@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from snnkit.model.readouts import PixelClasses, Values, by_channel
 
-_Z = 2.0
+MARGIN = 2.0
 """Standard errors of margin: a one-sided confidence of 97.7%."""
 _MIN_AGREEMENT = 0.9
 """Below this, equal accuracy is no sign of the same function: both may be guessing."""
@@ -100,7 +100,7 @@ def compare_pixels(dnn: Scores, snn: Scores, masks: NDArray[Any] | None) -> Comp
     # IoU is no mean over the images, so its standard error is the jackknife's.
     without = np.array([[readout.overall(v) for v in t.sum(axis=0) - t] for t in tallies])
     doubt = float(_standard_error(without[0] - without[1])) * (len(dnn) - 1)
-    bound = max(before - after, 0) + _Z * doubt
+    bound = max(before - after, 0) + MARGIN * doubt
     if 1 - flips < _MIN_AGREEMENT:
         bound = max(bound, flipped)
     return replace(result, loss_bound=bound, iou=after, dnn_iou=before)
@@ -112,7 +112,7 @@ def pixel_flips(dnn: Scores, snn: Scores) -> tuple[float, float]:
     theirs, ours = (readout.decide(np.asarray(v)) for v in (dnn, snn))
     # An image's pixels err together, so the images are the samples.
     flips = (theirs != ours).reshape(len(dnn), -1).mean(axis=1)
-    return float(flips.mean()), float(flips.mean() + _Z * _standard_error(flips)) / 2
+    return float(flips.mean()), float(flips.mean() + MARGIN * _standard_error(flips)) / 2
 
 
 def overall_error_bound(dnn: Scores, snn: Scores) -> float:
@@ -140,7 +140,7 @@ def _error_bound(errors: Scores, sizes: Scores) -> float:
     """An upper limit on the worst channel's root of mean `errors` over mean `sizes`."""
     ratios = errors.mean(axis=0) / sizes.mean(axis=0)
     doubts = _standard_error(errors - ratios * sizes) / sizes.mean(axis=0)
-    return math.sqrt((ratios + _Z * doubts).max())
+    return math.sqrt((ratios + MARGIN * doubts).max())
 
 
 def _standard_error(samples: Scores) -> Any:
@@ -159,7 +159,7 @@ def _paired_bound(was_right: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> 
     lost, gained = int((was_right & ~is_right).sum()), int((~was_right & is_right).sum())
     # Adding z² to the discordant pairs gives, when there are none, the score test's z² / n.
     # A net gain earns nothing: a copy beats its original only by luck, or by a lean in the data.
-    return (max(lost - gained, 0) + _Z * math.sqrt(lost + gained + _Z**2)) / count
+    return (max(lost - gained, 0) + MARGIN * math.sqrt(lost + gained + MARGIN**2)) / count
 
 
 def _flip_bound(leads: Scores, wear: Scores, flips: int) -> float:
@@ -174,10 +174,10 @@ def _flip_bound(leads: Scores, wear: Scores, flips: int) -> float:
     near = max(leads[min(count - 1, max(8, math.isqrt(count)))], 1e-30)
     beaten = np.searchsorted(leads, np.maximum(wear, near), side="right")
     chances = np.minimum(_most(beaten) / count, 1) * np.minimum(wear / near, 1)
-    estimate = float(chances.mean() + _Z * chances.std() / math.sqrt(count))
+    estimate = float(chances.mean() + MARGIN * chances.std() / math.sqrt(count))
 
     counted = float(_most(flips)) / count
-    refuted = flips > _most(estimate * count) - _Z**2 / 2
+    refuted = flips > _most(estimate * count) - MARGIN**2 / 2
     return min(counted if refuted else min(estimate, counted), 1.0)
 
 
@@ -189,4 +189,4 @@ def _leads(scores: Scores, winners: NDArray[np.intp]) -> NDArray[np.float64]:
 
 def _most(seen: Any) -> Any:
     """The score test's upper limit on the expected number of rare events, given those `seen`."""
-    return seen + _Z**2 / 2 + _Z * np.sqrt(seen + _Z**2 / 4)
+    return seen + MARGIN**2 / 2 + MARGIN * np.sqrt(seen + MARGIN**2 / 4)

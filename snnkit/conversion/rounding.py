@@ -38,7 +38,7 @@ def rerounded(layer: Layer, real: Map, nearest: Quantised, spikes: Tensor) -> Qu
         padded = F.pad(rows, (0, blocks * run - width)).reshape(groups, -1, blocks, run)
         return padded.permute(0, 2, 3, 1)
 
-    shares = _shares(blocked(spikes.reshape(len(spikes), groups, width).transpose(0, 1)))
+    shares = error_shares(blocked(spikes.reshape(len(spikes), groups, width).transpose(0, 1)))
     weights = blocked(real.weights.reshape(groups, -1, width)).contiguous()
     weights = weights / 2.0**nearest.weight_exp
     low, high = int(nearest.weights.min()), int(nearest.weights.max())
@@ -52,7 +52,7 @@ def rerounded(layer: Layer, real: Map, nearest: Quantised, spikes: Tensor) -> Qu
     return nearest._replace(weights=rows.numpy().astype(np.int32))
 
 
-def _shares(spikes: Tensor) -> Tensor:
+def error_shares(spikes: Tensor) -> Tensor:
     """How far each later weight should move when an earlier one moves by 1: `[..., run, run]`."""
     gram = (spikes @ spikes.mT).double()
     power = gram.diagonal(dim1=-2, dim2=-1)

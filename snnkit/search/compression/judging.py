@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.conversion.comparison import _Z, compare, compare_pixels, compare_values
+from snnkit.conversion.comparison import MARGIN, compare, compare_pixels, compare_values
 from snnkit.datasets import Dataset
 from snnkit.engine import Engine
 from snnkit.errors import DataError, MissingSplitError, SnnkitWarning
@@ -130,7 +130,7 @@ def _mask_loss(readout: PixelMask, original: Outputs, values: Outputs, labels: A
     truth = before if labels is None else labels
     was, now = readout.score(before, truth), readout.score(after, truth)
     lost = was - now
-    bound = float(max(lost.mean(), 0) + _Z * lost.std() / math.sqrt(len(lost) - 1))
+    bound = float(max(lost.mean(), 0) + MARGIN * lost.std() / math.sqrt(len(lost) - 1))
     agreement = float(np.mean(before == after))
     if labels is None:
         return Loss(bound / 2, agreement, None, None)

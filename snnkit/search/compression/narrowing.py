@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from snnkit.conversion.maps import ConvMap
 from snnkit.conversion.neurons import MAX_SUM
-from snnkit.conversion.rounding import _shares
+from snnkit.conversion.rounding import error_shares
 from snnkit.datasets import Dataset
 from snnkit.deploy.plan import has_synaptic_bias
 from snnkit.engine import Engine
@@ -125,7 +125,9 @@ class _Layer:
         runs = _in_runs(self._heard)
         # The loudest sources go first, while many weights are left to make up for them.
         self._order = np.argsort(-np.square(runs).sum(axis=3, keepdims=True), axis=2, kind="stable")
-        self._shares = _shares(torch.from_numpy(np.take_along_axis(runs, self._order, 2))).numpy()
+        self._shares = error_shares(
+            torch.from_numpy(np.take_along_axis(runs, self._order, 2))
+        ).numpy()
 
     def narrowed(self, bits: int, scheme: str, rng: np.random.Generator) -> _Narrow:
         """Try each range, and keep the one that changes the targets' input least."""
