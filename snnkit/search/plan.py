@@ -28,6 +28,7 @@ class SearchTable:
     objectives: tuple[str, ...] = ("accuracy", "energy")
     trials: int | None = None
     epochs: int | None = None
+    limit: int | None = None
     sampler: Literal["nsga2", "random", "grid"] = "nsga2"
     population: int = 8
     prune: bool = True
@@ -37,6 +38,8 @@ class SearchTable:
     def __post_init__(self) -> None:
         if not self.objectives:
             raise OptionError("objectives is empty")
+        if self.limit is not None and self.limit < 1:
+            raise OptionError(f"limit must be at least 1, got {self.limit}")
         for name, least in (("trials", 1), ("epochs", 1), ("population", 2)):
             if (value := getattr(self, name)) is not None and not least <= value <= MOST_TRIALS:
                 raise OptionError(f"{name} must be from {least} to {MOST_TRIALS:,}, got {value}")
@@ -52,6 +55,7 @@ class Plan:
     objectives: tuple[Objective, ...]
     sampler: str
     trials: int
+    limit: int | None
     population: int
     prunes: bool
     has_usual_ranges: bool
@@ -84,6 +88,7 @@ def read_plan(
         objectives=objectives,
         sampler=table.sampler,
         trials=trials,
+        limit=table.limit,
         population=table.population,
         # A DNN has no cost on the chip until it is converted, which takes longer than its epochs.
         prunes=table.prune and table.sampler != "grid" and not recipe.convert,

@@ -60,9 +60,9 @@ def search(
     if whole.split == "test":
         raise DataError(f"{whole.name} is a test split, which a search never reads")
     options = {"objectives": specs or None, "trials": trials, "epochs": epochs, "sampler": sampler}
-    plan = read_plan(recipe, set, whole.sensor_size, **options)
+    plan = read_plan(recipe, set, whole.sensor_size, limit=limit, **options)
     check_folder(folder := Path(f"{plan.name}-search" if output is None else output))
-    splits = split_data(plan.short, data, whole, limit, seed, reading)
+    splits = split_data(plan.short, data, whole, plan.limit, seed, reading)
     if not splits.validation:
         raise DataError(f"{whole.name} has too few samples to hold any out for validation")
     if plan.has_usual_ranges:

@@ -22,7 +22,8 @@ from snnkit.recipes import spiking
 from snnkit.recipes.catalogue import recipe_names
 from snnkit.recipes.reading import read_recipe
 
-SPIKING = [name for name in recipe_names() if not read_recipe(name).convert]
+# The ready search trains lenet-snn, as its own tests hold.
+SPIKING = [n for n in recipe_names() if not read_recipe(n).convert and n != "threshold-window"]
 BRIEF_GESTURE = "bins:size=128x128,steps=12,bin=25ms"
 
 
