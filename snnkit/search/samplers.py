@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import optuna
+from optuna.exceptions import ExperimentalWarning
+from optuna.samplers.nsgaii import BLXAlphaCrossover, PolynomialMutation
 from optuna.trial import TrialState
 
 from snnkit.search.plan import Plan
@@ -18,6 +22,8 @@ Generation = dict[int, dict[str, Any]]
 """Settings, by the number of their trial."""
 
 _SCOUTS = 4
+_MUTATED, _MUTATION_ETA = 0.3, 5
+"""The share of keys that mutate, and how near they stay. The usual 20 suits far longer studies."""
 _BRED = 30
 """After so many draws of settings that were tried before, the draws are random."""
 _DRAWS = 300
@@ -31,9 +37,11 @@ def generations(plan: Plan, seed: int, done: Mapping[int, Trial]) -> Iterator[Ge
         yield {number: grid[number] for number in (*scouts(plan), *range(plan.trials))}
         return
     breeder = _Breeder(plan, seed)
-    for first in range(0, plan.trials, plan.population):
+    # The first is twice as large: bred from a few chance trials, a study settles in a poor corner.
+    starts = range(2 * plan.population, plan.trials, plan.population)
+    for first, end in pairwise([0, *starts, plan.trials]):
         generation: Generation = {}
-        for number in range(first, min(first + plan.population, plan.trials)):
+        for number in range(first, end):
             known = done[number].settings if number in done else None
             if (settings := breeder.ask(number, known if number else plan.space.own())) is None:
                 yield generation
@@ -77,44 +85,47 @@ class _Breeder:
     def ask(self, number: int, known: dict[str, Any] | None) -> dict[str, Any] | None:
         """Settings that are new, or else `known`. None if no new ones are to be found."""
         space = self._plan.space
-        for draw in range(_DRAWS):
-            self._study.sampler = self._sampler(number, draw)
-            if known is not None:
-                self._study.enqueue_trial(space.genes(known))
-            elif draw >= _BRED:
-                self._study.enqueue_trial(self._at_random(number, draw))
-            asked = self._study.ask(space.distributions())
-            settings = space.settings(asked.params) if known is None else known
-            if (identity := space.identity(settings)) not in self._tried or known is not None:
-                # NSGA-II counts a trial in a generation only once it is asked for its parameters.
-                _ = asked.relative_params
-                self._tried.add(identity)
-                self._asked[number] = asked
-                return settings
-            self._study.tell(asked, state=TrialState.FAIL)
-        return None
+        if (settings := self._new(number) if known is None else known) is None:
+            return None
+        # Settings are rounded, and are all that a resumed study has, so we breed from those.
+        self._study.sampler = self._sampler(number, 0)
+        self._study.enqueue_trial(space.genes(settings))
+        self._asked[number] = self._study.ask(space.distributions())
+        # NSGA-II counts a trial in a generation only once it is asked for its parameters.
+        _ = self._asked[number].relative_params
+        self._tried.add(space.identity(settings))
+        return settings
 
     def tell(self, trial: Trial) -> None:
         """Every trial counts as complete, or its generation would never be full."""
         worst = [-math.inf if o.maximise else math.inf for o in self._plan.objectives]
         self._study.tell(self._asked.pop(trial.number), list(trial.values.values()) or worst)
 
+    def _new(self, number: int) -> dict[str, Any] | None:
+        space = self._plan.space
+        for draw in range(_DRAWS):
+            self._study.sampler = self._sampler(number, draw)
+            asked = self._study.ask(space.distributions())
+            self._study.tell(asked, state=TrialState.FAIL)
+            if space.identity(settings := space.settings(asked.params)) not in self._tried:
+                return settings
+        return None
+
     def _sampler(self, number: int, draw: int) -> optuna.samplers.BaseSampler:
         """Each draw has a seed of its own, so that a resumed study draws as an unbroken one."""
         plan, seed = self._plan, self._seed_of(number, draw)
-        if plan.sampler == "random":
+        if plan.sampler == "random" or draw >= _BRED:
             return optuna.samplers.RandomSampler(seed)
-        # Optuna's rate of one key in each child would make a small space a random search.
-        mutation = min(0.3, 1 / len(plan.space.ranges))
-        return optuna.samplers.NSGAIISampler(
-            population_size=plan.population, mutation_prob=mutation, seed=seed
-        )
-
-    def _at_random(self, number: int, draw: int) -> dict[str, Any]:
-        study = optuna.create_study(
-            sampler=optuna.samplers.RandomSampler(self._seed_of(number, draw))
-        )
-        return study.ask(self._plan.space.distributions()).params
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ExperimentalWarning)
+            # Optuna's defaults only copy a parent's value or draw a new one, so never refine any.
+            return optuna.samplers.NSGAIISampler(
+                population_size=plan.population,
+                crossover=BLXAlphaCrossover(),
+                mutation=PolynomialMutation(_MUTATION_ETA),
+                mutation_prob=_MUTATED,
+                seed=seed,
+            )
 
     def _seed_of(self, number: int, draw: int) -> int:
         return int(np.random.SeedSequence([self._seed, number, draw]).generate_state(1)[0])

@@ -42,7 +42,10 @@ class Choices:
     values: tuple[Any, ...]
 
     def distribution(self) -> BaseDistribution:
-        return CategoricalDistribution(range(len(self.values)))
+        values = list(self.values)
+        if all(map(_is_number, values)) and sorted(values) in (values, values[::-1]):
+            return IntDistribution(0, len(values) - 1)  # so that children lie near their parents
+        return CategoricalDistribution(range(len(values)))
 
     def value(self, gene: Any) -> Any:
         return self.values[gene]
@@ -92,12 +95,14 @@ class Interval:
             return IntDistribution(0, self.last)
         if self.whole:
             return IntDistribution(int(self.low), int(self.high), log=True)
-        return FloatDistribution(self.low, self.high, log=self.log)
+        # With `log=True`, Optuna's crossover can hang: exp(log(low)) may lie below `low`.
+        return FloatDistribution(self.gene(self.low), self.gene(self.high))
 
     def value(self, gene: Any) -> Any:
         number = gene if self.last is None else self.low + gene * (self.step or 1)
         if self.whole:
             return round(number)
+        number = math.exp(number) if self.log else number
         # More digits would only make a recipe hard to read, and two like trials differ.
         digits = 3 + max(0, int(math.log10(max(-self.low, self.high) / (self.high - self.low))))
         return min(max(float(f"{number:.{12 if self.step else digits}g}"), self.low), self.high)
@@ -106,7 +111,9 @@ class Interval:
         number = min(max(value if _is_number(value) else self.low, self.low), self.high)
         if self.last is not None:
             return min(round((number - self.low) / (self.step or 1)), self.last)
-        return round(number) if self.whole else float(number)
+        if self.whole:
+            return round(number)
+        return math.log(number) if self.log else float(number)
 
     def examples(self) -> Sequence[Any]:
         return [self.value(self.gene(end)) for end in (self.low, self.high)]

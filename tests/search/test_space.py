@@ -1,5 +1,6 @@
 """Ranges, and the trials that are drawn from them. Nothing here trains."""
 
+import math
 import re
 from pathlib import Path
 
@@ -103,6 +104,22 @@ def test_a_grid_that_is_endless_or_vast_is_refused(planned):
 def test_no_recipe_is_drawn_twice_however_it_is_spelt(planned):
     plan = planned('encoder.offset = ["0ms", "1ms", "1000us"]', trials=9)
     assert len(drawn(plan)) == 2
+
+
+def test_children_lie_near_their_parents_in_a_list_of_numbers(planned):
+    plan = planned(f"layers.0.channels = {list(range(1, 201))}", trials=32, objectives=["accuracy"])
+    done = drawn(plan, 0, lambda settings: {"accuracy": -abs(settings["layers.0.channels"] - 120)})
+    assert np.median([done[number].values["accuracy"] for number in range(24, 32)]) > -25
+
+
+def test_parents_at_the_lowest_end_of_a_log_range_have_children(planned):
+    low = 0.003
+    assert math.exp(math.log(low)) < low
+    ranges = f"training.lr = {{low = {low}, high = 1, log = true}}\nlayers.0.channels = "
+    plan = planned(ranges + "{low = 1, high = 99}", trials=17, objectives=["accuracy"])
+    parents = [{"training.lr": low, "layers.0.channels": number + 1} for number in range(16)]
+    done = {n: Trial(n, own, "complete", {"accuracy": n}) for n, own in enumerate(parents)}
+    assert len(drawn(plan, 0, lambda _: {"accuracy": 0}, done)) == 17
 
 
 def test_nsga2_breeds_from_the_best_and_draws_alike_after_a_break(planned):

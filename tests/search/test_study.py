@@ -61,6 +61,13 @@ def ranged(recipe, ranges, table='sampler = "grid"'):
     return recipe
 
 
+def test_the_table_limits_the_samples_unless_the_caller_does(recipe):
+    ranged(recipe, "training.lr = [0.02]", "trials = 1\nlimit = 60")
+    for limit, count in ((None, 60), (90, 90)):
+        result = search(recipe, DATA, output=f"of-{count}", limit=limit)
+        assert result.training_samples + result.validation_samples == count
+
+
 def test_the_command_gives_a_front_whose_models_and_recipes_work(recipe, tmp_path):
     np.savez("d.npz", x=DATA[0], y=DATA[1])
     run = CliRunner().invoke(main, ["search", "tiny.toml", "d.npz", "--json"])
@@ -109,10 +116,10 @@ def test_workers_breaks_and_extensions_change_no_result(recipe, tmp_path):
 
 
 def test_a_trial_that_learns_nothing_is_pruned_unless_it_is_the_cheapest(recipe):
-    layers = ", ".join(f'"dense:units={units}"' for units in (1, 60, 70, 80))
+    layers = ", ".join(f'"dense:units={units}"' for units in (1, 60, 70, 80, 90, 100))
     ranged(recipe, f"layers.0 = [{layers}]\ntraining.lr = [0]", "population = 2")
-    trials = search(recipe, DATA, trials=5, seed=1).trials
-    states = {trial.settings["layers.0"]: trial.state for trial in trials[2:]}
+    trials = search(recipe, DATA, trials=7, seed=1).trials
+    states = {trial.settings["layers.0"]: trial.state for trial in trials[4:]}
     assert states.pop("dense:units=1", None) != "pruned"
     assert set(states.values()) == {"pruned"}
     assert all(t.epochs == 1 and not t.on_front for t in trials if t.state == "pruned")
