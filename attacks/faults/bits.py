@@ -20,7 +20,7 @@ from snnkit.model import Model
 from snnkit.network import Connection, Network, limits
 
 BITS = 8
-_STILL_TRUE = "coding", "steps", "settings", "flipped_bits"
+_STILL_TRUE = "coding", "steps", "settings", "flips", "flipped_bits"
 
 
 class Flip(NamedTuple):
@@ -78,10 +78,14 @@ def flipped(model: Model, flips: Flips) -> Model:
     The scores in its provenance no longer hold, so the old provenance moves to `before_flips`.
     """
     rows, old = _rows(flips), model.provenance
-    facts = {key: old[key] for key in _STILL_TRUE if key in old}
-    facts["flips"] = old.get("flips", 0) + len(rows)
-    facts["before_flips"] = old.get("before_flips", old)
+    facts = superseded(model, "before_flips") | {"flips": old.get("flips", 0) + len(rows)}
     return replace(model, network=flipped_network(model.network, rows), provenance=facts)
+
+
+def superseded(model: Model, under: str) -> dict[str, Any]:
+    """Provenance for `model` with other weights: what still holds, and the old `under` a key."""
+    old = model.provenance
+    return {key: old[key] for key in _STILL_TRUE if key in old} | {under: old.get(under, old)}
 
 
 def _holding(old: Connection, weights: NDArray[np.int32]) -> list[Connection]:

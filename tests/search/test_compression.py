@@ -224,3 +224,10 @@ def test_the_command_writes_only_a_model_that_passes(model, data, tmp_path, monk
     printed = json.loads(run("--tolerance 2 --json --report r.html").stdout)
     assert printed["weight_bytes"] == snnkit.load("s.h5").network.weight_bytes
     assert "Bits of each layer" in (tmp_path / "r.html").read_text()
+
+
+def test_a_compressed_model_does_not_claim_its_originals_scores(model, data):
+    facts = {"steps": 1, "accuracy": 0.99}
+    small = compress(replace(model, provenance=facts), data, tolerance=5, limit=400).model
+    assert small.provenance.keys() == {"steps", "compression", "before_compression"}
+    assert small.provenance["before_compression"] == facts

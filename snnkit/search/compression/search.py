@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from snnkit.attacks.faults.bits import superseded
 from snnkit.attacks.faults.rerun import Rerun
 from snnkit.conversion.coding import check_tolerance
 from snnkit.datasets import Dataset
@@ -197,7 +198,7 @@ class _Search:
             "tolerance": self._tolerance,
             "seed": int(self._seed),
         }
-        provenance = {**self._model.provenance, "compression": record}
+        provenance = superseded(self._given, "before_compression") | {"compression": record}
         result = Compression(
             model=replace(self._model, network=network, provenance=provenance),
             original=self._given,
