@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(INSTALLED)
 	$(BIN)/snnkit demo
@@ -16,6 +16,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For example: make bench ARGS="filters --json after.json --against before.json"
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/bench.py $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt $(wildcard hatch_build.py)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -9,11 +9,11 @@ import argparse
 import resource
 import tempfile
 import time
-import timeit
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from timing import best_of_each, best_seconds
 
 from snnkit.datasets.formats import read_chunks, read_events, write_recording
 from snnkit.events import Recording, make_events
@@ -28,12 +28,6 @@ def noise(count, size):
         t = np.arange(start, min(start + CHUNK, count))
         x, y, p = (rng.integers(high, size=len(t), dtype=np.int16) for high in (*size, 2))
         yield Recording(make_events(x, y, t, p), size, start, start + len(t))
-
-
-def best_seconds(jobs, repeats=9):
-    """The best time of each job. They take turns, so that all see the same machine."""
-    rounds = [[timeit.timeit(job, number=1) for job in jobs] for _ in range(repeats)]
-    return np.min(rounds, axis=0)
 
 
 def speed(count, folder):
@@ -51,7 +45,7 @@ def speed(count, folder):
             write_recording(path, noise(count, size))
         theirs, *ours = (job() for job in jobs.values())
         assert all(np.array_equal(e[name], theirs[name]) for e in ours for name in "xytp")
-        times = best_seconds(jobs.values())
+        times = best_of_each(jobs.values(), 9)
         for name, taken in zip(jobs, times, strict=True):
             rate, ratio = count / taken / 1e6, times[0] / taken
             print(f"| {size[0]} x {size[1]} | {name} | {rate:.0f} | {ratio:.2f} |")
@@ -59,7 +53,7 @@ def speed(count, folder):
 
 def small(folder):
     paths = sorted(folder.rglob("*.dat"))
-    (taken,) = best_seconds([lambda: [read_events(path) for path in paths]], repeats=3)
+    taken = best_seconds(lambda: [read_events(path) for path in paths], 3)
     print(f"{len(paths)} files in {taken:.2f} s")
 
 

@@ -1,19 +1,14 @@
 """Inference on the engine beside SpikingJelly, snnTorch and Sinabs, on the same threads."""
 
-import timeit
 from functools import partial
 
 import torch
 from jobs import JOBS, network, peers
+from timing import best_seconds
 
 from snnkit.engine import Engine
 from snnkit.network import LIF
 from snnkit.parallel import thread_count
-
-
-def best_seconds(work, repeat=5):
-    work()
-    return min(timeit.repeat(work, number=1, repeat=repeat))
 
 
 def main():

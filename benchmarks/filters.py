@@ -3,13 +3,13 @@
 python benchmarks/filters.py [EVENTS]
 """
 
-import sys
-import time
+import argparse
 from datetime import timedelta
 from functools import partial
 
 import dv_processing as dv
 import numpy as np
+from timing import best_of_each
 
 from snnkit import filters
 from snnkit.events import make_events
@@ -51,21 +51,10 @@ def dv_filter(events, size):
     return run
 
 
-def best_seconds(jobs, rounds):
-    """Jobs take turns, so that a busy spell does not fall on one alone."""
-    best = dict.fromkeys(jobs, np.inf)
-    for _ in range(rounds):
-        for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            best[name] = min(best[name], time.perf_counter() - start)
-    return best
-
-
 def compare(title, events, size, rounds):
     jobs = {"dv-processing": dv_filter(events, size)}
     jobs |= {spec: partial(filters.parse(spec), events) for spec in SPECS}
-    seconds = best_seconds(jobs, rounds)
+    seconds = dict(zip(jobs, best_of_each(jobs.values(), rounds), strict=True))
     print(f"\n{size[0]} x {size[1]}, {len(events):,} events, {title}")
     for name, taken in seconds.items():
         print(
@@ -76,7 +65,9 @@ def compare(title, events, size, rounds):
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 5_000_000
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("events", nargs="?", type=int, default=5_000_000)
+    count = parser.parse_args().events
     print(f"threads: {thread_count()}")
     for size in ((128, 128), (1280, 720)):
         for title in ("uniform", "clustered"):

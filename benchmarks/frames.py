@@ -4,21 +4,16 @@ The peers get their input ready in their own types, and evlib
 is timed up to its table of counts, which is not yet an array.
 """
 
-import timeit
-
 import numpy as np
 import polars as pl
 from evlib.representations import create_stacked_histogram
+from timing import best_seconds
 from tonic.transforms import ToFrame
 
 from snnkit import encoding
 from snnkit.events import Recording, make_events
 
 EVENTS, FRAMES, WINDOW_US = 5_000_000, 20, 50_000
-
-
-def best_seconds(work):
-    return min(timeit.repeat(work, number=1, repeat=5))
 
 
 def count_frames(width, height):

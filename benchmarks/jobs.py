@@ -180,3 +180,15 @@ def peer(name, job, spikes):
 def peers(job, spikes):
     """Each peer's name, and what `peer` gives, but for lava-dl, which is made for training."""
     return ((name, *peer(name, job, spikes)) for name in PEERS if name != "lava-dl")
+
+
+def training_step(module, forward, x):
+    """One step of training, as a call: forwards, backwards and Adam."""
+    optimiser = torch.optim.Adam(module.parameters(), 1e-6, fused=True)
+
+    def step():
+        optimiser.zero_grad()
+        (forward(x) - 0.1).square().mean().backward()
+        optimiser.step()
+
+    return step

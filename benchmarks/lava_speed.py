@@ -8,12 +8,12 @@ sides may use every core.
 import argparse
 import math
 import multiprocessing
-import timeit
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
 
 import numpy as np
+from timing import best_seconds
 
 import snnkit
 from snnkit.deploy.backends import open_backend
@@ -21,7 +21,7 @@ from snnkit.deploy.compat import load_lava
 from snnkit.deploy.plan import Plan
 from snnkit.network import Dense, Network, Sparse
 
-ENGINE_BATCH = 256
+ENGINE_BATCH, REPEAT = 256, 3
 
 
 def dense_job():
@@ -39,11 +39,6 @@ def cnet_job():
 
 
 JOBS = {"dense": dense_job, "cnet": cnet_job}
-
-
-def best_seconds(work):
-    work()
-    return min(timeit.repeat(work, number=1, repeat=3))
 
 
 def written_out(network, kind):
@@ -87,7 +82,7 @@ def time_stock(network, spikes, binary_bits, host):
     circuit.neurons[network.output].s_out.connect(drain.a_in)
     with feed:
         config = Loihi2SimCfg(select_tag="fixed_pt")
-        seconds = best_seconds(partial(feed.run, RunSteps(batch * steps), config))
+        seconds = best_seconds(partial(feed.run, RunSteps(batch * steps), config), REPEAT)
         output = np.roll(drain.data.get().T, -plan.latency, axis=0)
     return seconds / batch, output.reshape(batch, steps, *network.output_shape)
 
@@ -109,9 +104,11 @@ def compare(network, spikes, samples):
         label = f"stock {kind.__name__}, num_message_bits={bits}"
         stock[label if host else f"{label}, inexact: no host"] = seconds
     with open_backend(network, "lava") as lava:
-        ours = {"snnkit's Lava back end": best_seconds(partial(lava.run, few)) / len(few)}
+        ours = {"snnkit's Lava back end": best_seconds(partial(lava.run, few), REPEAT) / len(few)}
     for batch in (1, len(spikes)):
-        ours[f"engine, batch {batch}"] = best_seconds(partial(engine.run, spikes[:batch])) / batch
+        ours[f"engine, batch {batch}"] = (
+            best_seconds(partial(engine.run, spikes[:batch]), REPEAT) / batch
+        )
     for label, seconds in (stock | ours).items():
         yield label, seconds, min(stock.values()) / seconds
 

@@ -1,7 +1,9 @@
 """Listing, reading and encoding every file of N-CARS: `python ncars_loading.py FOLDER`."""
 
-import sys
-import timeit
+import argparse
+from functools import partial
+
+from timing import best_seconds
 
 from snnkit.datasets import load_data, ncars
 from snnkit.encoding.bins import TimeBins
@@ -29,9 +31,11 @@ def main(folder):
     print("| encoder | seconds |")
     print("|---|---|")
     for name, encoder in ENCODERS.items():
-        seconds = timeit.repeat(lambda e=encoder: load(folder, e), number=1, repeat=3)
-        print(f"| {name} | {min(seconds):.2f} |")
+        seconds = best_seconds(partial(load, folder, encoder), 3)
+        print(f"| {name} | {seconds:.2f} |")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    main(parser.parse_args().folder)

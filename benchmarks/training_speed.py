@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
-from jobs import JOBS, PEERS, network, peer
+from jobs import JOBS, PEERS, network, peer, training_step
 
 from snnkit.network import Graded
 from snnkit.parallel import thread_count
@@ -38,14 +38,7 @@ def megabytes(field):
 
 def measure(*entry):
     torch.set_num_threads(thread_count())
-    module, forward, x = contender(*entry)
-    optimiser = torch.optim.Adam(module.parameters(), 1e-6, fused=True)
-
-    def step():
-        optimiser.zero_grad()
-        (forward(x) - 0.1).square().mean().backward()
-        optimiser.step()
-
+    step = training_step(*contender(*entry))
     before, times = megabytes("VmRSS"), []
     step()
     while len(times) < (REPEATS if sum(times) < PATIENCE_SECONDS else FEWEST_REPEATS):
