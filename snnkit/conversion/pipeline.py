@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from snnkit.conversion.calibration import MIN_SAMPLES, calibrate, open_inputs
+from snnkit.conversion.choosing import trials_of
 from snnkit.conversion.coding import SIGMA_DELTA, Coding, candidates, check_tolerance
 from snnkit.conversion.diagnosis import Diagnosis, failure
 from snnkit.conversion.dnn.read import open_dnn
@@ -116,13 +117,11 @@ def convert(
     def passes_as_logits(trial: Trial) -> bool:
         return bench.bound_as_logits(trial) <= tolerance / 100
 
-    trials: list[Trial] = []
-    for candidate in codings:
-        if _cannot_win(candidate, trials, passes, tolerance):
-            continue
+    def tell(candidate: Coding) -> None:
         if progress:
             progress(description=f"Trying {candidate}")
-        trials.append(bench.refined(bench.attempt(candidate), passes))
+
+    trials = list(trials_of(bench, codings, passes, tolerance / 100, tell))
     best = min(trials, key=lambda t: (0, t.operations) if passes(t) else (1, _shortfall(t)))
     if coding == "auto" and not passes(best):
         # That each output must hold is a guess, which is no reason to refuse near-exact logits.
@@ -169,33 +168,6 @@ def convert(
     named = len(dataset.class_names) == model.classes
     model = front.attached(model) if front else model
     return replace(model, class_names=dataset.class_names * named, provenance=facts)
-
-
-def _cannot_win(
-    coding: Coding, trials: Sequence[Trial], passes: Callable[[Trial], bool], tolerance: float
-) -> bool:
-    """Whether the trials so far show that `coding` is not worth building."""
-    rivals = [t.operations for t in trials if passes(t)]
-    if coding.kind == "rate":
-        if any(t.fit.split for t in trials):
-            return True  # it has the eight-bit weights that were too coarse, and cannot be split
-        if rivals and (last := trials[-1]).coding.kind == "rate":
-            # At best the error falls as the steps grow, and the loss with the error's square.
-            least_loss = last.comparison.loss_bound * (last.coding.steps / coding.steps) ** 2
-            if least_loss > tolerance / 100:
-                return True
-        # It only adds noise to graded coding, so must win on cost.
-        rivals += [t.operations for t in trials if t.coding.kind == "graded"][-1:]
-    return bool(rivals) and _fewest_operations(coding, trials) >= min(rivals)
-
-
-def _fewest_operations(coding: Coding, trials: Sequence[Trial]) -> float:
-    """What `coding` will cost at least, to judge by the trials so far, which had fewer steps."""
-    last = trials[-1]
-    # The input is sent at every step. Binary spikes after it grow almost as the steps do.
-    later = (last.operations - last.input_operations) * (last.coding.kind == coding.kind)
-    later *= (coding.steps / last.coding.steps) ** (0.5 if coding.kind == "rate" else 0)
-    return last.input_operations / last.coding.steps * coding.steps + later
 
 
 def _shortfall(trial: Trial) -> tuple[float, float]:
