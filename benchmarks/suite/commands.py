@@ -13,7 +13,7 @@ COMMANDS = {
     "deploy": "carsnn-lite events.dat",
     "robustness": "carsnn-lite cars --split train --attack dash --filter baf --limit {1}",
     "faults random": "../lenet.h5 digits.npz --patterns 2 --limit {100}",
-    "faults noise": "../lenet.h5 digits.npz --patterns 1 --limit {50}",
+    "faults noise": "../lenet.h5 digits.npz --patterns 2 --limit {20}",
     "faults search": "../lenet.h5 digits.npz --max-flips 3 --limit {100}",
     "faults trojan": "../lenet.h5 digits.npz --patch 6 --neuron 0 --limit {50}",
     "search": "../spiking.toml cars -o out/study --trials 2 --workers 1",

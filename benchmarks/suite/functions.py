@@ -114,7 +114,7 @@ FUNCTIONS = {
     "robustness": call("robustness", LENET, "digits.npz", attacks="pgd:steps=5", limit=10),
     "harden": call("harden", CARSNN, "cars", attacks="frame", filters=["baf", "mask"]),
     "faults.random_faults": fault("random_faults", patterns=2, limit=100),
-    "faults.noise_faults": fault("noise_faults", patterns=1, limit=50),
+    "faults.noise_faults": fault("noise_faults", patterns=2, limit=20),
     "faults.search_faults": fault("search_faults", max_flips=3, limit=100),
     "faults.trojan": fault("trojan", patch=6, neuron=0, limit=50),
     "load_data": load_data,

@@ -32,6 +32,8 @@ coding = "graded"
 SPIKING = """
 encoder = "bins:size=120x100,steps=10,bin=10ms"
 layers = ["pool:size=4", "conv:channels=8", "pool:size=2", "dense:units=32", "dense"]
+[neuron]
+rate = 0.3
 [training]
 epochs = 1
 batch_size = 8
