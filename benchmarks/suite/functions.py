@@ -12,7 +12,7 @@ from pathlib import Path
 
 import snnkit
 
-LENET, CARSNN = "../lenet.h5", "carsnn-lite"
+LENET, MLP, CARSNN = "../lenet.h5", "../mlp.h5", "carsnn-lite"
 FILTERS = ("baf", "stcf", "mask", "hot", "refractory", "surge")
 EVENT_ENCODERS = {
     "bins": "bins:steps=10,bin=1ms",
@@ -91,8 +91,8 @@ def call(path, *arguments, limit=None, **options):
     return job
 
 
-def fault(name, **options):
-    return call(f"attacks.faults.{name}", LENET, "digits.npz", **options)
+def fault(name, model, **options):
+    return call(f"attacks.faults.{name}", model, "digits.npz", **options)
 
 
 FUNCTIONS = {
@@ -113,10 +113,10 @@ FUNCTIONS = {
     "attack": call("attack", CARSNN, "events.dat", "frame"),
     "robustness": call("robustness", LENET, "digits.npz", attacks="pgd:steps=5", limit=10),
     "harden": call("harden", CARSNN, "cars", attacks="frame", filters=["baf", "mask"]),
-    "faults.random_faults": fault("random_faults", patterns=2, limit=100),
-    "faults.noise_faults": fault("noise_faults", patterns=2, limit=20),
-    "faults.search_faults": fault("search_faults", max_flips=3, limit=100),
-    "faults.trojan": fault("trojan", patch=6, neuron=0, limit=50),
+    "faults.random_faults": fault("random_faults", LENET, patterns=2, limit=100),
+    "faults.noise_faults": fault("noise_faults", LENET, patterns=2, limit=20),
+    "faults.search_faults": fault("search_faults", MLP, max_flips=3, limit=100),
+    "faults.trojan": fault("trojan", MLP, patch=6, neuron=0, limit=50),
     "load_data": load_data,
     "read_events": call("read_events", "events.dat"),
     "read_recording": call("read_recording", "events.dat"),

@@ -61,6 +61,9 @@ def main():
     Path("spiking.toml").write_text(SPIKING)
     save_digits("training.npz", 2000, seed=0)
     snnkit.train("lenet.toml", "training.npz", dnn="lenet.pt2").save("lenet.h5")
+    # The searches for flips rebuild their network hundreds of times, so they get a smaller one.
+    layers = {"layers": ["dense:units=32", "dense"]}
+    snnkit.train("lenet.toml", "training.npz", set=layers).save("mlp.h5")
     save_random_model("dense.h5", JOBS["dense"])
     for size, scale in SCALES.items():
         folder = Path(size)

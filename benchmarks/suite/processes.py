@@ -17,7 +17,9 @@ from suite import SCALES, commands
 from suite.usage import cpu_seconds, peak_mb
 
 COMPILED = "[cache] data saved"  # what numba prints under NUMBA_DEBUG_CACHE
-IMPORT_PATH = (Path(snnkit.__file__).resolve().parents[1], Path(__file__).resolve().parents[1])
+CHECKOUT = Path(snnkit.__file__).resolve().parents[1]
+# The scripts come first, because a checkout has a `filters` too.
+IMPORT_PATH = (Path(__file__).resolve().parents[1], CHECKOUT)
 
 
 class Failed(Exception):
@@ -30,7 +32,7 @@ class Bench:
     scratch: Path
 
     def make_inputs(self):
-        print(f"snnkit from {IMPORT_PATH[0]}", file=sys.stderr)
+        print(f"snnkit from {CHECKOUT}", file=sys.stderr)
         if self.inputs.exists() and any(self.inputs.iterdir()):
             return
         (made := self.scratch / "made").mkdir()

@@ -74,4 +74,5 @@ def legend(clock):
 Times are {"CPU" if clock == "cpu" else "wall-clock"} times. A command's are of its whole process.
 A function's cold time is its imports, inputs and first small call; the other two are warm.
 MB is the peak of the largest process. ! marks time or memory that grew over {TOO_FAST:.0f} times.
+A mark on a job of milliseconds may be the cost of fresh pages, which only large arrays pay.
 A peer's ratio is its time over snnkit's. Not timed: {untimed}."""

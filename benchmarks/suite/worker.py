@@ -53,7 +53,7 @@ def measure(name):
         library, theirs = PEERS[name]
         try:
             first_call(theirs, "small")
-        except ImportError:
+        except ModuleNotFoundError:
             return result | {"peer": {"name": library}}
         os.chdir("../large")
         seconds = warm(theirs(SCALES["large"]))
