@@ -19,7 +19,12 @@ EVENT_ENCODERS = {
     "counts": "counts:steps=10,bin=1ms",
     "frames": "frames:window=50ms,polarity=split,peak=0",
 }
-IMAGE_ENCODERS = ("GradedImage", "PoissonImage", "IntervalImage", "FirstSpikeImage")
+IMAGE_ENCODERS = {
+    "GradedImage": {"scale": 255},
+    "PoissonImage": {},
+    "IntervalImage": {},
+    "FirstSpikeImage": {},
+}
 
 
 def images():
@@ -77,7 +82,8 @@ def event_encoder(spec, scale):
 
 def image_encoder(kind, scale):
     x = images()
-    return partial(getattr(snnkit.encoding, kind)(shape=x.shape[1:], steps=8), x)
+    encoder = getattr(snnkit.encoding, kind)(shape=x.shape[1:], steps=8, **IMAGE_ENCODERS[kind])
+    return partial(encoder, x)
 
 
 def call(path, *arguments, limit=None, **options):
