@@ -11,6 +11,11 @@ import click
 import snnkit
 from snnkit.cli import options, output
 from snnkit.files import check_writable
+from snnkit.report.text import printable
+
+recipe_changes = click.option(
+    "--set", metavar="KEY=VALUE", multiple=True, help="Change the recipe, as in training.lr=0.01."
+)
 
 
 @click.command()
@@ -19,9 +24,7 @@ from snnkit.files import check_writable
 @options.output
 @click.option("--dnn", type=options.PATH, help="Also save the DNN of a [convert] recipe, as .pt2.")
 @click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="[default: the recipe's]")
-@click.option(
-    "--set", metavar="KEY=VALUE", multiple=True, help="Change the recipe, as in training.lr=0.01."
-)
+@recipe_changes
 @options.filters()
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint beside the output.")
 @click.option("--device", default="cpu", metavar="cpu|cuda", help="[default: cpu]")
@@ -44,15 +47,16 @@ def train(recipe: str, data: Path, report: Path | None, as_json: bool, **setting
 
     RECIPE is a TOML file, or one of those that `snnkit recipes` lists.
     """
-    from snnkit.training.team import is_leader
+    from snnkit.training import team
 
     if report:
         check_writable(report, recipe, data, settings["output"], settings["dnn"])
-    if not is_leader():
-        snnkit.train(recipe, data, **settings)
-        return
-    with output.progress("Training") as progress:
-        model = snnkit.train(recipe, data, progress=progress, on_epoch=_print_epoch, **settings)
+    with team.join(settings["device"]) as members:
+        if not members.leads:
+            snnkit.train(recipe, data, **settings)
+            return
+        with output.progress("Training") as progress:
+            model = snnkit.train(recipe, data, progress=progress, on_epoch=_print_epoch, **settings)
     if report:
         from snnkit.report.training import training_page
 
@@ -63,8 +67,8 @@ def train(recipe: str, data: Path, report: Path | None, as_json: bool, **setting
     from snnkit.report.facts import provenance_rows
 
     output.print_table(provenance_rows(model.provenance))
-    for path in filter(None, (settings["output"], settings["dnn"])):
-        click.echo(f"Wrote {path}")
+    for path in filter(None, (settings["output"], settings["dnn"], report)):
+        click.echo(printable(f"Wrote {path}"))
 
 
 def _print_epoch(epoch: Any) -> None:

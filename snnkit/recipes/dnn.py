@@ -26,6 +26,7 @@ from snnkit.recipes.lessons import Feed, Lesson
 from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Samples
 from snnkit.training import Activity
+from snnkit.training.tensors import noisy
 
 _CALIBRATION_SAMPLES = 8192
 """A few more than conversion fits to and judges on."""
@@ -151,8 +152,8 @@ class _Dnn(nn.Module):
             x = block(x)
             if name in self.rectified:
                 squares[name] = x.square()
-                if self.training and self._noise:
-                    x = x * torch.empty_like(x).normal_(1, self._noise)
+                if self.training:
+                    x = noisy(x, self._noise)
         return Activity(x[:, None], squares, {})
 
     def clamp_(self) -> None:

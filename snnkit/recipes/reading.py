@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -19,6 +20,8 @@ from snnkit.recipes.catalogue import recipe_text, tomllib
 from snnkit.recipes.recipe import Recipe
 
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_BAD_TOML = ValueError, RecursionError
+"""tomllib's own error is a ValueError. It lets out others for endless digits or brackets."""
 
 
 def read_recipe(source: Recipe | PathLike, settings: Mapping[str, Any] | None = None) -> Recipe:
@@ -34,10 +37,11 @@ def read_tables(
         tree, name = as_tree(source), "the recipe"
     else:
         name = f"recipe {Path(source).name}"
+        text = recipe_text(source)
         try:
-            tree = tomllib.loads(recipe_text(source))
-        except tomllib.TOMLDecodeError as error:
-            raise OptionError(f"{name} is not valid TOML: {error}") from None
+            tree = tomllib.loads(text)
+        except _BAD_TOML as error:
+            raise OptionError(f"{name} is not valid TOML: {error}{_line_of(error, text)}") from None
     try:
         for key, value in (settings or {}).items():
             _assign(tree, key, value)
@@ -48,9 +52,26 @@ def read_tables(
     return recipe, search
 
 
+def _line_of(error: Exception, text: str) -> str:
+    """The line that tomllib blames, with escapes for what cannot be seen, such as a hard space."""
+    found = re.search(r"at line (\d+),", str(error))
+    line = text.split("\n")[int(found[1]) - 1] if found else ""
+    return f": {line[:100]!r}" if line else ""
+
+
 def as_tree(recipe: Recipe) -> dict[str, Any]:
     tree: dict[str, Any] = _lists(asdict(recipe))
     return tree
+
+
+def flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The values of nested tables, by their dotted keys."""
+    values: dict[str, Any] = {}
+    for key, value in tree.items():
+        values |= (
+            flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return values
 
 
 def recipe_toml(recipe: Recipe) -> str:
@@ -82,7 +103,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise OptionError(f"a setting is KEY=VALUE, got {text!r}")
-    with suppress(tomllib.TOMLDecodeError):
+    with suppress(*_BAD_TOML):
         return key, tomllib.loads(f"value = {value}")["value"]
     with suppress(ValueError):
         return key, float(value)  # such as .5, which TOML forbids

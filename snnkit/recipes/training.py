@@ -22,7 +22,7 @@ from snnkit.filters import Filters, chain
 from snnkit.filters.chains import merged
 from snnkit.model import Model, intake
 from snnkit.recipes.dnn import DnnCourse, check_dnn_path
-from snnkit.recipes.reading import parse_settings, read_recipe
+from snnkit.recipes.reading import flat, parse_settings, read_recipe
 from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Samples, Splits, open_samples, stored
 from snnkit.recipes.spiking import SpikingCourse
@@ -192,12 +192,3 @@ def data_fingerprint(samples: Samples | Splits) -> str:
         for sample in data.limit(16).samples():
             digest.update(stored(sample).tobytes())
     return f"{len(samples.train)} samples, {digest.hexdigest()[:12]}"
-
-
-def flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in tree.items():
-        values |= (
-            flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return values

@@ -10,9 +10,8 @@ from typing import Any, Literal
 from snnkit.errors import OptionError
 from snnkit.events import Size
 from snnkit.files import PathLike
-from snnkit.recipes.reading import built, parse_settings, read_recipe, read_tables
+from snnkit.recipes.reading import built, flat, parse_settings, read_recipe, read_tables
 from snnkit.recipes.recipe import Recipe
-from snnkit.recipes.training import flat
 from snnkit.search.objectives import Objective, parse
 from snnkit.search.space import MOST_TRIALS, Space, read_space, usual_ranges
 

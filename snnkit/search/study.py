@@ -18,16 +18,17 @@ from snnkit.errors import DataError, SnnkitWarning, TrainingError
 from snnkit.files import PathLike
 from snnkit.model import intake, load
 from snnkit.parallel import Cluster, Workers, on_cluster, open_workers, thread_count, uses_cluster
+from snnkit.recipes.reading import flat
 from snnkit.recipes.recipe import Recipe
 from snnkit.recipes.samples import Splits, split_data
-from snnkit.recipes.training import data_fingerprint, flat, with_recorded_front
+from snnkit.recipes.training import data_fingerprint, with_recorded_front
 from snnkit.search import pareto
 from snnkit.search.objectives import Objective, is_settled, parse
 from snnkit.search.plan import Plan, read_plan
 from snnkit.search.results import TABLE, SearchResult, Trial
 from snnkit.search.samplers import generations, quiet_optuna, scouts
 from snnkit.search.store import check_folder, open_store
-from snnkit.search.trials import Order, Trainer, failed, file_of, in_memory
+from snnkit.search.trials import Order, Trainer, failed, file_of, in_memory, rivals_among
 
 
 def search(
@@ -135,8 +136,7 @@ def _rounds(plan: Plan, seed: int, done: Mapping[int, Trial]) -> Iterator[list[O
                 raise TrainingError(f"trial 0, which sets the attack, failed: {done[0].cause}")
         # Only earlier generations are rivals: what has ended of its own depends on the workers.
         earlier = (done[number] for number in range(min(generation, default=0)))
-        rivals = {t.number: t.halfway for t in earlier if t.state == "complete" and t.halfway}
-        objectives = _objectives(plan, done)
+        rivals = rivals_among(earlier, objectives := _objectives(plan, done))
         yield [Order(n, own, objectives, rivals) for n, own in generation.items() if n not in done]
 
 

@@ -6,7 +6,7 @@ import math
 import tempfile
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,13 +26,13 @@ from snnkit.search.results import Trial
 from snnkit.training.loop import Epoch, fit
 
 _LEAD = 0.03
-"""How far ahead in every accuracy a rival must be. Less is often made up in the second half."""
+"""How far ahead in every accuracy a rival must be, beyond what a second half has made up."""
 _SENT_BYTES = 1 << 31
 
 
 @dataclass(frozen=True)
 class Order:
-    """A trial to run. `rivals` are the halfway values of earlier trials, by their numbers."""
+    """A trial to run. `rivals` are what `rivals_among` gives for the earlier trials."""
 
     number: int
     settings: dict[str, Any]
@@ -95,6 +95,8 @@ class Trainer:
             return replace(pruned, cause=str(why), epochs=middle), None
         name = f"{plan.name}, trial {order.number}"
         model = finished(course.model(), recipe, name, samples, history, best, seed, "snnkit")
+        if count := model.provenance["overflows"]:
+            raise TrainingError(f"{count:,} values overflowed the chip's fields")
         values = self._measure(settled(objectives, model, self.splits.validation, seed), model)
         trial = Trial(order.number, order.settings, "complete", values, halfway)
         return replace(trial, epochs=len(history)), model
@@ -105,6 +107,21 @@ class Trainer:
             if not math.isfinite(value):
                 raise TrainingError(f"its {name} is {value}")
         return {name: float(value) for name, value in values.items()}
+
+
+def rivals_among(
+    trials: Iterable[Trial], objectives: Sequence[Objective]
+) -> dict[int, dict[str, float]]:
+    """The halfway values of the complete trials, less the most that any score rose after that.
+
+    Some recipes learn late, and in leaps. A lead that a second half has made up proves nothing.
+    """
+    known = [trial for trial in trials if trial.state == "complete" and trial.halfway]
+    rises = {
+        o.name: max([0, *(t.values[o.name] - t.halfway[o.name] for t in known if o.maximise)])
+        for o in objectives
+    }
+    return {t.number: {name: t.halfway[name] - rise for name, rise in rises.items()} for t in known}
 
 
 def outclasses(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from snnkit.errors import OutputError
-from snnkit.files import PathLike
+from snnkit.files import PathLike, _failing_as_output
 from snnkit.training.loop import Epoch
 
 
@@ -17,21 +17,29 @@ def tensorboard(folder: PathLike | None) -> Iterator[Callable[[Epoch], None]]:
     if folder is None:
         yield lambda epoch: None
         return
-    from tensorboardX import SummaryWriter
+    # SummaryWriter writes from a thread, which a full disk ends: the training would then hang.
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.summary import scalar
 
-    try:
+    with _failing_as_output(folder):
         Path(folder).mkdir(parents=True, exist_ok=True)
-        writer = SummaryWriter(str(Path(folder).resolve()))
-    except OSError as error:
-        raise OutputError(f"cannot write {folder}: {error.strerror}") from error
+        writer = EventsWriter(str(Path(folder).resolve() / "events"))
 
     def log(epoch: Epoch) -> None:
         scalars = {"loss": epoch.loss, "validation": epoch.score, "lr": epoch.lr}
         scalars |= {f"activity/{name}": rate for name, rate in epoch.activity.items()}
-        for tag, value in scalars.items():
-            if value is not None:
-                writer.add_scalar(tag, value, epoch.number)
-        writer.flush()
+        with _failing_as_output(folder):
+            for tag, value in scalars.items():
+                if value is not None:
+                    summary = scalar(tag, value)
+                    writer.write_event(
+                        Event(wall_time=time.time(), step=epoch.number, summary=summary)
+                    )
+            writer.flush()
 
-    with closing(writer):
+    try:
         yield log
+    finally:
+        with suppress(OSError):  # each epoch was flushed, and any failure has been raised
+            writer.close()

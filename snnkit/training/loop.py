@@ -27,6 +27,8 @@ from snnkit.training.trainable import Activity
 
 _PASS_VALUES = 1 << 26
 """The neuron steps in one pass. A batch with more is taken in parts, and their gradients added."""
+_MOST_RATE = 1_000_000
+"""Far past any that learns, and far short of where a step leaves float32."""
 _SILENT_SAMPLES = 16
 """A layer is taken for dead once it has been silent on this many. One may just be empty."""
 
@@ -56,8 +58,8 @@ class Optimisation:
                 )
             previous = epoch
         for name in ("lr", "delay_lr", "weight_decay"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise OptionError(f"{name} must be 0 or more, got {getattr(self, name)}")
+            if not 0 <= (value := getattr(self, name)) <= _MOST_RATE:
+                raise OptionError(f"{name} must be from 0 to {_MOST_RATE:,}, got {value}")
         self.rates()
 
     def rates(self) -> Constant:

@@ -42,10 +42,6 @@ class Team:
             distributed.broadcast(tensor, 0)
 
 
-def is_leader() -> bool:
-    return os.environ.get("RANK", "0") == "0"
-
-
 @contextmanager
 def join(device: str = "cpu") -> Iterator[Team]:
     """Join the team that the environment names, if any, to train on `device`."""

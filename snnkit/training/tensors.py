@@ -1,4 +1,4 @@
-"""What the layers of a `Trainable` share: memory for activity, and straight-through rounding."""
+"""What the layers of a `Trainable` share: memory, noise, and straight-through rounding."""
 
 from __future__ import annotations
 
@@ -25,6 +25,11 @@ def on_gpu(tensor: Tensor) -> bool:
 def threads_for(tensor: Tensor) -> int:
     """As many threads as torch uses, unless starting them would take longer than the work."""
     return torch.get_num_threads() if tensor.numel() > 1 << 18 else 1
+
+
+def noisy(x: Tensor, spread: float) -> Tensor:
+    """`x` with Gaussian noise, whose standard deviation is the share `spread` of each value."""
+    return x * torch.empty_like(x).normal_(1, spread) if spread else x
 
 
 def straight_through(real: Tensor, rounded: Tensor) -> Tensor:

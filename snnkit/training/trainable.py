@@ -126,8 +126,8 @@ class Trainable(nn.Module):
                     x = tensors.zeros((batch, length, layer.population.size), inputs)
                 if norm is not None:
                     x = norm(x, *folds[name])
-                if self.training and self.noise:
-                    x = x * torch.empty_like(x).normal_(1, self.noise)
+                if self.training:
+                    x = tensors.noisy(x, self.noise)
                 fired[name].append(out := layer(x, memory))
                 sent[name].append(out * masks[name] if name in masks else out)
 

@@ -53,7 +53,7 @@ def shortened(name):
         digits = load_digits()
         images = np.kron(digits.images[:8], np.ones((2, 2), np.float32))
         return (images, digits.target[:8] % 4), {"input.steps": 8}
-    if name == "carsnn-lite":
+    if name in ("carsnn-lite", "carsnn-lean"):
         return scene("cars", 8), {}
     encoder = f"ncars-{name[7:]}:offset=40ms,held=1,bin=20ms,steps=6"
     return scene("cars", 8), {"encoder": encoder}

@@ -53,6 +53,9 @@ MASK = DENSE + 'readout = "mask"\ntraining.loss = "lanes"\n'
         ("layers = []", "layers must end with a layer of neurons"),
         ("", "layers is missing"),
         (DENSE + "lr = ", "is not valid TOML"),
+        pytest.param("layers = " + "[" * 5000, "is not valid TOML", id="endless brackets"),
+        (DENSE + "input =\xa0'graded'", "(at line 2, column 8): \"input =\\xa0'graded'\""),
+        (DENSE + "training.lr = 1e300", "lr must be from 0 to 1,000,000"),
     ],
 )
 def test_a_mistake_is_named_in_one_line(text, message, tmp_path):
