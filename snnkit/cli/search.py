@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from snnkit.cli import options, output
+from snnkit.cli.train import recipe_changes
 from snnkit.files import check_writable
 from snnkit.report.text import cell, printable
 
@@ -44,9 +45,7 @@ _COUNT = click.IntRange(min=1)
     metavar="N",
     help="Of each trial.  [default: the recipe's search.epochs, or a tenth of a full training]",
 )
-@click.option(
-    "--set", metavar="KEY=VALUE", multiple=True, help="Change the recipe, as in training.lr=0.01."
-)
+@recipe_changes
 @click.option(
     "--sampler",
     type=click.Choice(["nsga2", "random", "grid"], case_sensitive=False),
@@ -85,8 +84,16 @@ def search(recipe: str, data: Path, report: Path | None, as_json: bool, **settin
         return
     _print_front(result)
     click.echo(printable(f"Wrote {page}, {result.folder / TABLE} and {result.folder / 'models'}"))
-    command = ["snnkit", "train", str(result.front[0].recipe), str(data), "-o", "model.h5"]
-    click.echo(printable(f"To train one in full: {shlex.join(command)}"))
+    click.echo(printable(_advice(result, data)))
+
+
+def _advice(result: SearchResult, data: Path) -> str:
+    """How to train the first design on the front that is new. Only a grid has no baseline."""
+    found = [trial for trial in result.front if trial.number or result.sampler == "grid"]
+    if not found:
+        return "No trial beat trial 0, the recipe as it stands"
+    command = ["snnkit", "train", str(found[0].recipe), str(data), "-o", "model.h5"]
+    return f"To train one in full, such as trial {found[0].number}: {shlex.join(command)}"
 
 
 def _print_start(study: SearchResult) -> None:

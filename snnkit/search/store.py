@@ -16,13 +16,14 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from snnkit.errors import OutputError
-from snnkit.files import atomic_path
+from snnkit.files import _failing_as_output, atomic_path
 from snnkit.recipes.reading import recipe_toml
 from snnkit.search.plan import Plan
 from snnkit.search.results import JOURNAL, Trial
 from snnkit.search.samplers import directions
 
 _LOCK, _STUDY = ".lock", "snnkit"
+_LINE_START = b'{"op_code"'
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -45,15 +46,15 @@ class Store:
                 with atomic_path(path) as scratch:
                     scratch.write_bytes(content)
         values = list(trial.values.values()) if model else None
-        self._study.add_trial(
-            optuna.trial.create_trial(
-                state=_STATES[trial.state],
-                values=values,
-                params=space.genes(trial.settings),
-                distributions=space.distributions(),
-                user_attrs=asdict(trial),
-            )
+        entry = optuna.trial.create_trial(
+            state=_STATES[trial.state],
+            values=values,
+            params=space.genes(trial.settings),
+            distributions=space.distributions(),
+            user_attrs=asdict(trial),
         )
+        with _failing_as_output(self._folder / JOURNAL):
+            self._study.add_trial(entry)
         self.trials[trial.number] = kept
         return kept
 
@@ -69,15 +70,16 @@ def open_store(folder: Path, plan: Plan, identity: dict[str, Any]) -> Iterator[S
     """Begin a study in `folder`, or take up the one there if `identity` is its own."""
     check_folder(folder)
     lock = FileLock(folder / _LOCK, timeout=0)
-    try:
+    with _failing_as_output(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise OutputError(f"another search is running in {folder}") from None
-    except OSError as error:
-        raise OutputError(f"cannot write {folder}: {error.strerror}") from error
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OutputError(f"another search is running in {folder}") from None
     try:
-        yield _opened(folder, plan, json.loads(json.dumps(identity)), lock)
+        with _failing_as_output(folder / JOURNAL):
+            store = _opened(folder, plan, json.loads(json.dumps(identity)), lock)
+        yield store
     finally:
         lock.release()
 
@@ -95,9 +97,10 @@ def _opened(folder: Path, plan: Plan, identity: dict[str, Any], lock: Any) -> St
     journal = folder / JOURNAL
     written = journal.read_bytes() if journal.exists() else b""
     whole = written[: written.rfind(b"\n") + 1]
+    begins_as_one = _LINE_START.startswith(written[: len(_LINE_START)])
     try:
         # Optuna would pass over a bad last line, and fail only once it had written after it.
-        for line in whole.splitlines() or written.splitlines():
+        for line in (whole if begins_as_one else written).splitlines():
             json.loads(line)
         # Optuna's own lock is a file, which would outlive a search that was killed.
         storage = JournalStorage(JournalFileBackend(str(journal), lock))

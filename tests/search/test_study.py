@@ -5,6 +5,7 @@ import json
 from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -15,12 +16,13 @@ from sklearn.datasets import load_digits
 
 import snnkit
 from snnkit.cli import main
+from snnkit.cli.search import _advice
 from snnkit.datasets.simulator import write_simulated
 from snnkit.errors import BackendError, DataError, OutputError, SnnkitWarning, TrainingError
 from snnkit.recipes.reading import read_recipe
-from snnkit.search import search, study
+from snnkit.search import SearchResult, Trial, search, study
 from snnkit.search.objectives import is_settled, parse
-from snnkit.search.trials import outclasses
+from snnkit.search.trials import outclasses, rivals_among
 
 RECIPE = """
 layers = ["dense:units=16", "dense"]
@@ -141,6 +143,24 @@ def test_a_rival_must_be_well_ahead_in_every_score_and_no_dearer(own, pruned):
     assert outclasses(rival, own, objectives) == pruned
 
 
+@pytest.mark.parametrize(("late_starter_ends_at", "pruned"), [(0.72, True), (0.83, False)])
+def test_a_lead_that_a_second_half_has_made_up_prunes_nothing(late_starter_ends_at, pruned):
+    objectives = [parse("accuracy"), parse("energy")]
+    earlier = [
+        Trial(n, {}, "complete", {"accuracy": end, "energy": 30}, {"accuracy": half, "energy": 28})
+        for n, (half, end) in enumerate([(0.78, 0.8), (0.71, late_starter_ends_at)])
+    ]
+    rival = rivals_among(earlier, objectives)[0]
+    assert outclasses(rival, {"accuracy": 0.65, "energy": 28}, objectives) == pruned
+
+
+def test_a_design_that_overflows_fails(recipe):
+    leakless = {"kind": "lif", "voltage_decay": 0, "current_decay": 0}
+    changes = {"neuron": leakless, "input": "isi:steps=300"}
+    with pytest.raises(TrainingError, match="overflowed"):
+        search(recipe, DATA, trials=1, epochs=1, limit=20, set=changes)
+
+
 def test_a_failure_is_recorded_and_the_study_goes_on(recipe):
     ranged(recipe, 'layers.0 = ["conv:channels=2,kernel=9,padding=0", "dense:units=8"]')
     result = search(recipe, DATA)
@@ -214,6 +234,25 @@ def test_a_folder_that_is_not_this_studys_is_refused_and_left_alone(recipe, tmp_
     (tmp_path / "tiny-search" / "study.journal").write_text("notes\n")
     with pytest.raises(OutputError, match="damaged"):
         search(recipe, DATA)
+
+
+def test_a_journal_that_a_full_disk_tore_in_its_first_line_is_begun_afresh(recipe, tmp_path):
+    (folder := tmp_path / "tiny-search").mkdir()
+    (folder / "study.journal").write_text('{"op_code":0,"worker_')
+    assert search(recipe, DATA, trials=1).front
+
+
+@pytest.mark.parametrize(
+    ("sampler", "front", "advice"),
+    [("nsga2", [0, 2], "2.toml"), ("nsga2", [0], "No trial beat"), ("grid", [0, 2], "0.toml")],
+)
+def test_the_command_suggests_a_design_other_than_the_recipe_itself(sampler, front, advice):
+    trials = tuple(
+        Trial(n, {}, "complete", {"accuracy": 1 - n / 10}, on_front=n in front, recipe=f"{n}.toml")
+        for n in range(3)
+    )
+    result = SearchResult("tiny", (parse("accuracy"),), {}, sampler, trials, Path(), 1, 8, 8)
+    assert advice in _advice(result, Path("data"))
 
 
 def test_an_attacks_budget_is_chosen_once_on_the_baseline(recipe):
