@@ -9,6 +9,7 @@ import click
 
 from snnkit.cli import options, output
 from snnkit.files import check_writable
+from snnkit.report.text import printable
 
 
 @click.command()
@@ -93,3 +94,5 @@ def compress(
         output.print_table(shown.summary_table(result).rows)
     if report:
         shown.compression_page(model.name, result).save(report)
+    for path in () if as_json else filter(None, (saved, report)):
+        click.echo(printable(f"Wrote {path}"))

@@ -28,9 +28,9 @@ def summary_table(result: Compression) -> Table:
     if loss.agreement is not None:
         rows.append(("decisions unchanged", f"{loss.agreement:.2%}"))
     source = f" of the {result.split} split" if result.split else ""
-    bound = f"at most {loss.bound * 100:.2f} points, of {result.tolerance:g} allowed"
+    bound = f"up to {loss.points} points, of {result.tolerance:g} allowed (no guarantee)"
     rows += [
-        ("loss on unseen data", bound),
+        ("unseen loss, estimated", bound),
         ("chosen on", f"{result.chosen_on:,} samples{source}"),
         ("scored on", f"{result.checked_on:,} others"),
     ]
@@ -53,9 +53,7 @@ def compression_page(name: str, result: Compression) -> Page:
         Section("Bits of each layer", [layer_table(result)], "Pools and comparators stay exact."),
         Section("The search", [_tried(result), scheme_table(result)]),
     ]
-    note = (
-        "Simulated on the engine. A bound has a margin of two standard errors, for data like this."
-    )
+    note = "Simulated on the engine. A bound is an estimate with a margin, for data like this."
     return Page(f"Compression: {name}", sections, [note])
 
 

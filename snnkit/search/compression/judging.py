@@ -33,10 +33,15 @@ class Loss(NamedTuple):
     """Fractions, but for a score that is an RMSE. Scores need labels."""
 
     bound: float
-    """The most that the compressed model can be taken to lose on unseen data."""
+    """An estimate, with a margin, of what the compressed model loses on unseen data."""
     agreement: float | None
     score: float | None
     original_score: float | None
+
+    @property
+    def points(self) -> str:
+        """The bound as it is shown: rounded up, so that a small one does not read as none."""
+        return f"{math.ceil(round(self.bound * 1e4, 6)) / 100:.2f}"
 
 
 def halves(

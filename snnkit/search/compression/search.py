@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -44,7 +43,7 @@ def compress(
     progress: Callable[[int, int], None] | None = None,
     **file_options: Any,
 ) -> Compression:
-    """Narrow each layer's weights, and lose at most `tolerance` points on unseen data.
+    """Narrow each layer's weights, within an estimated loss of `tolerance` points on unseen data.
 
     `memory` is bytes, or a share of the model's own, such as "50%" or 0.5. With that or `cores`
     the result is the most accurate found within the budget, and otherwise the smallest within the
@@ -166,7 +165,7 @@ class _Search:
         )
 
     def _shortfall(self, loss: Loss) -> str:
-        text = f"may lose {math.ceil(loss.bound * 1e4) / 100:.2f} points"
+        text = f"may lose {loss.points} points"
         before, after = loss.original_score, loss.score
         if before is None or after is None or self._model.readout.metric == "rmse":
             return text
