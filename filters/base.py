@@ -103,7 +103,9 @@ class PixelMap:
         """The values, by row and column, for a sensor of at least `size`."""
         old = self._values
         rows, columns = size[1] + self._spare, size[0] + self._spare
-        if rows > old.shape[0] or columns > old.shape[1]:
+        if not old.size:
+            self._values = np.full((rows, columns), self._blank, old.dtype)
+        elif rows > old.shape[0] or columns > old.shape[1]:
             shape = max(rows, old.shape[0]), max(columns, old.shape[1])
             self._values = np.full(shape, self._blank, old.dtype)
             self._values[: old.shape[0], : old.shape[1]] = old

@@ -39,13 +39,9 @@ def checked(given: Any) -> tuple[Events, Size, NDArray[np.intp] | None]:
     """Events fit for a kernel, their extent, and their places in `given` if they are a copy."""
     if isinstance(given, np.ndarray) and given.dtype == EVENT and given.ndim == 1:
         events = np.ascontiguousarray(given)
-        # Each part starts one event early, to check the order across the cut.
-        found = thread_map(
-            lambda part: _survey(events[max(part.start - 1, 0) : part.stop]), parts(len(events))
-        )
-        widths, heights, sound = zip(*found, strict=True)
-        if all(sound):
-            return events, (max(widths), max(heights)), None
+        width, height, sound = _surveyed(events)
+        if sound:
+            return events, (width, height), None
     events = as_events(given)  # which names any fault
     return events, _survey(events)[:2], np.argsort(given["t"].reshape(-1), kind="stable")
 
@@ -58,8 +54,20 @@ def parts(count: int) -> list[slice]:
     return [slice(*cut) for cut in pairwise(count * i // threads for i in range(threads + 1))]
 
 
+def _surveyed(events: Events) -> tuple[int, int, bool]:
+    if len(cuts := parts(len(events))) == 1:  # sharing out would take longer than a short sample
+        return _survey(events)
+    # Each part starts one event early, to check the order across the cut.
+    found = thread_map(lambda part: _survey(events[max(part.start - 1, 0) : part.stop]), cuts)
+    widths, heights, sound = zip(*found, strict=True)
+    return max(widths), max(heights), all(sound)
+
+
 def _compacted(events: Events, keep: Keep) -> Events:
-    cuts = parts(len(events))
+    if len(cuts := parts(len(events))) == 1:
+        kept = np.empty(np.count_nonzero(keep), EVENT)
+        _compact(events, keep.view(np.uint8), kept)
+        return kept
     starts = [0, *accumulate(int(np.count_nonzero(keep[part])) for part in cuts)]
     kept, flags = np.empty(starts[-1], EVENT), keep.view(np.uint8)
     thread_map(

@@ -29,6 +29,8 @@ def filter(
     mask:t=50         erase pixels with over t events (in each window=TIME)
     hot:t=10ms,n=50   silence pixels while they fire more than once in t
     refractory:t=1ms  keep a pixel's events t apart
+    surge:s=2,rise=10ms,t=50ms,k=1,r=1
+                      drop activity that has no past, such as a flash
 
     A bare name takes the values shown. The output holds events alone, so it cannot be RECORDING.
     """
