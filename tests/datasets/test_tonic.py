@@ -1,11 +1,14 @@
+import errno
 import hashlib
 import io
 import json
 import pickle
+import socket
 import tarfile
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +19,7 @@ from torch.utils.data import DataLoader, Subset
 from snnkit.cli import main
 from snnkit.datasets import NCARS, load_data
 from snnkit.datasets.download import download
-from snnkit.errors import DataError, OptionError
+from snnkit.errors import DataError, OptionError, OutputError
 from snnkit.events import Recording
 
 A, B = random_events(0, (8, 30), count=900), random_events(1, (20, 5), count=900)
@@ -136,7 +139,42 @@ def test_a_failed_fetch_is_named(tmp_path, served):
         download("dvsgesture", tmp_path / "data")
 
 
-@pytest.mark.parametrize(("name", "place"), [("N-CARS", "prophesee.ai"), ("det", "Spritea/DET")])
+def test_a_stalled_server_is_given_up_on(tmp_path, tonic, served, monkeypatch):
+    monkeypatch.setattr("snnkit.datasets.download.SILENCE_S", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        monkeypatch.setattr(tonic.datasets.DVSGesture, "train_url", url)
+        with pytest.raises(DataError, match=r"cannot fetch .*timed out"):
+            download("dvsgesture", tmp_path / "data")
+    assert socket.getdefaulttimeout() is None
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "full"), OutputError)],
+)
+def test_a_download_that_is_stopped_leaves_no_part(
+    tmp_path, tonic, served, monkeypatch, fault, raised
+):
+    def stopped(_url, name):
+        put(Path(name), b"half")
+        raise fault
+
+    monkeypatch.setattr(tonic.download_utils, "_urlretrieve", stopped)
+    with pytest.raises(raised):
+        download("dvsgesture", tmp_path / "data")
+    assert not list((tmp_path / "data").rglob("*.gz"))
+
+
+def test_a_folder_that_cannot_be_written_is_not_blamed_on_the_server(tmp_path, served):
+    with pytest.raises(OutputError, match="it is not a folder"):
+        download("dvsgesture", served / "ibmGestureTest.tar.gz")
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [("N-CARS", "prophesee.ai"), ("det", "Spritea/DET"), ("dvslip", "drive.google.com")],
+)
 def test_what_tonic_lacks_is_pointed_to(tmp_path, name, place):
     with pytest.raises(DataError, match=place):
         download(name, tmp_path)

@@ -16,8 +16,8 @@ from snnkit.cli import options, output
 def download(name: str, folder: Path, as_json: bool) -> None:
     """Fetch a data set into FOLDER, through tonic.
 
-    NAME is dvsgesture, nmnist or another of tonic's classification sets. For ncars and det, which
-    tonic lacks, this says where to get them.
+    NAME is dvsgesture, nmnist or another of tonic's classification sets. For ncars, det and
+    dvslip, which tonic cannot fetch, this says where to get them.
     """
     from snnkit.datasets.download import download as fetch
 
