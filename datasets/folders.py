@@ -28,8 +28,8 @@ def find_samples(path: Path, request: Request, wanted: Callable[[Path], bool]) -
     # `train` may be a class. As a split it has only splits beside it, or no own files.
     if None in splits:
         splits = {name: p for name, p in splits.items() if name and not _loose(p, wanted)}
-    split = request.choose(path, splits or [None])
-    root = splits.get(split, path)
+    splits = splits or {split_named(path.resolve().name): path}
+    root = splits[split := request.choose(path, splits)]
     classes = {folder.name: files_under(folder, wanted) for folder in subfolders(root)}
     loose = _loose(root, wanted)
     if not any(classes.values()):

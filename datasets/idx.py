@@ -33,7 +33,7 @@ def read_idx(path: Path, request: Request) -> Dataset | None:
     prefixes: dict[str | None, list[str]] = {}
     for prefix in files:
         prefixes.setdefault(split_within(prefix), []).append(prefix)
-    prefix, *others = request.pick(path, prefixes)
+    prefix, *others = prefixes[split := request.choose(path, prefixes)]
     if others:
         raise DataError(f"{path} holds both {prefix} and {others[0]}; name one file of images")
     pair = files[prefix]
@@ -46,11 +46,11 @@ def read_idx(path: Path, request: Request) -> Dataset | None:
         return batch / np.float32(255) if batch.dtype == np.uint8 else batch
 
     if "labels" not in pair:
-        return Dataset(len(images), read)
+        return Dataset(len(images), read, split=split)
     labels = Rows(pair["labels"], partial(_open, pair["labels"]))
     if len(labels) != len(images):
         raise DataError(f"{pair['labels']} has {len(labels)} labels for {len(images)} images")
-    return Dataset(len(images), read, as_labels(labels.whole()))
+    return Dataset(len(images), read, as_labels(labels.whole()), split=split)
 
 
 def _idx_files(folder: Path) -> dict[str, dict[str, Path]]:

@@ -14,8 +14,9 @@ from snnkit.errors import DataError
 
 MAX_BYTES = 16 << 20
 _WHOLE = re.compile(r"\+?(\d{1,18})(?:[.,]00?)?", re.ASCII)
-_GROUPED = re.compile(r"\d{1,3}([^\w+-])\d{3}(?:\1\d{3}){1,4}", re.ASCII)
-"""One separator of thousands could be a decimal mark. Two cannot."""
+_GROUPED = re.compile(r"\d{1,3}([^\w+-])\d{3}(?:\1\d{3}){1,4}|\d{1,3}[ \xa0\u202f]\d{3}", re.ASCII)
+"""A lone point or comma between thousands could be a decimal mark. Two cannot."""
+_SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d{1,18}))?[eE]\+?(\d{1,2})", re.ASCII)
 
 
 class Row(NamedTuple):
@@ -27,8 +28,12 @@ class Row(NamedTuple):
         cell = self.cells[column]
         if match := _WHOLE.fullmatch(cell):
             return int(match[1])
-        if match := _GROUPED.fullmatch(cell):
-            return int(cell.replace(match[1], ""))
+        if _GROUPED.fullmatch(cell):
+            return int(re.sub(r"\D", "", cell))
+        if match := _SCIENTIFIC.fullmatch(cell):
+            first, rest, places = match[1], match[2] or "", int(match[3])
+            if len(rest.rstrip("0")) <= places <= len(rest):  # whole, and no digit was dropped
+                return int(first + rest[:places])
         raise self.error(f"{column} must be a whole number in plain digits, got {cell!r}")
 
     def error(self, reason: str) -> DataError:

@@ -6,12 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 from typing import Any
 
 from snnkit.datasets.archives import is_archive, still_packed
 from snnkit.datasets.arrays import from_memory
 from snnkit.datasets.dataset import Dataset
 from snnkit.datasets.det import read_det
+from snnkit.datasets.formats.reading import check_tables
 from snnkit.datasets.gesture import read_gestures
 from snnkit.datasets.idx import read_idx
 from snnkit.datasets.images import read_image_folders
@@ -86,12 +88,15 @@ def open_path(path: PathLike, request: Request, layouts: Mapping[str, Reader]) -
     """Open `path` as the first of `layouts` that it fits."""
     try:
         root = Path(path)
-        root.stat()
+        if not (S_ISREG(mode := root.stat().st_mode) or S_ISDIR(mode)):  # a pipe would hang
+            raise DataError(f"cannot read {path}: it is neither a regular file nor a folder")
         for name, reader in layouts.items():
             for folder in _unwrapped(root) if name in PUBLISHED else [root]:
                 if (dataset := reader(folder, request)) is not None:
                     if name in PUBLISHED and request.size not in (None, dataset.sensor_size):
                         raise OptionError(f"size cannot be changed for {path}, which is {name}")
+                    if reader is not read_recordings:
+                        check_tables((), request.time_unit, request.columns, path)
                     return _marked(replace(dataset, name=str(path)), folder)
         for folder in _unwrapped(root):
             for archive in filter(is_archive, visible(folder) if folder.is_dir() else [folder]):

@@ -12,6 +12,7 @@ from typing import Any
 from snnkit.datasets.dataset import Dataset, each
 from snnkit.datasets.folders import Samples, files_under, find_samples
 from snnkit.datasets.formats import SUFFIXES, read_recording, stated_size
+from snnkit.datasets.formats.reading import check_tables
 from snnkit.datasets.images import is_image
 from snnkit.datasets.layout import Request, number_order
 from snnkit.datasets.npz import holds_events
@@ -30,8 +31,16 @@ def read_recordings(path: Path, request: Request) -> Dataset | None:
     found = find_samples(path, request, is_sample)
     if not found.files:
         return None
+    if request.time_unit or request.columns:  # splits may differ in format
+        check_tables(files_under(path, is_sample), request.time_unit, request.columns, path)
     size, notes = (request.size, ()) if request.size else _sensor(path, request)
-    read = partial(read_recording, size=size, time_unit=request.time_unit, columns=request.columns)
+    read = partial(
+        read_recording,
+        size=None if not request.size and size == request.default_size else size,
+        default_size=request.default_size,
+        time_unit=request.time_unit,
+        columns=request.columns,
+    )
     return replace(from_files(found, read, size, "recordings"), notes=notes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -18,6 +19,7 @@ from snnkit.errors import DataError
 from snnkit.events import EVENT, MAX_TIME_US, Recording, Size, check_size
 
 _MAX_CHUNK_BYTES = 1 << 28
+_MAX_CHUNK_ROWS = 1 << 16
 
 
 def read(source: Source) -> Contents:
@@ -141,14 +143,17 @@ def _damage_as_errors() -> Iterator[None]:
 
 
 def write(path: Path, chunks: Iterable[Recording], sized: bool) -> None:
+    count = 0
+    _reserve(path, count)
     with h5py.File(path, "w") as file:
         group = file.create_group("events")
         for chunk in chunks:
+            _reserve(path, count := count + len(chunk))
             if not group.attrs:
                 group.attrs.update(time_unit="us", start_us=chunk.start_us)
                 if sized:
                     group.attrs.update(width=chunk.size[0], height=chunk.size[1])
-                rows = min(max(len(chunk), 1 << 12), 1 << 16)
+                rows = min(max(len(chunk), 1 << 12), _MAX_CHUNK_ROWS)
                 for name in "xytp":
                     group.create_dataset(name, (0,), EVENT[name], maxshape=(None,), chunks=(rows,))
             for name, column in group.items():
@@ -156,3 +161,15 @@ def write(path: Path, chunks: Iterable[Recording], sized: bool) -> None:
                 column.resize((first + len(chunk),))
                 column[first:] = chunk.events[name]
             group.attrs.modify("stop_us", chunk.stop_us)
+        file.flush()
+        length = file.id.get_filesize()
+    os.truncate(path, length)
+
+
+def _reserve(path: Path, events: int) -> None:
+    """Meet a full disk here, as the HDF5 library crashes the process after a write that fails."""
+    if hasattr(os, "posix_fallocate"):
+        length = (events + _MAX_CHUNK_ROWS) * (EVENT.itemsize + 1)  # a byte each for the index
+        with path.open("ab") as file:
+            start = min(file.tell(), length - 1)
+            os.posix_fallocate(file.fileno(), start, length - start)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 from stat import S_ISREG
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from snnkit.datasets.formats.contents import (
     check_count,
     check_span,
 )
-from snnkit.datasets.formats.registry import TABLE_READERS, reader_of
+from snnkit.datasets.formats.registry import TABLE_READERS, Reader, reader_of
 from snnkit.datasets.rows import reading
 from snnkit.engine.jit import kernel
 from snnkit.errors import DataError, OptionError
@@ -54,7 +55,7 @@ def read_recording(
     the smallest that holds the events. `time_unit` and `columns` are for tables that lack them.
     """
     with _opened(path, time_unit, columns, whole=True) as contents:
-        survey = _Survey(contents, size or contents.size or default_size)
+        survey = _Survey(contents, size, default_size)
         events = survey.in_order(list(survey))
         return Recording(events, survey.size, *survey.span)
 
@@ -88,13 +89,14 @@ def read_chunks(
     """
     if chunk_events < 1:
         raise OptionError(f"chunk_events must be 1 or more, got {chunk_events}")
-    with _opened(path, time_unit, columns, strict=True) as contents:
-        if not (size := size or contents.size or default_size):
-            for _ in (survey := _Survey(contents, None)):
+    check_tables([path], time_unit, columns, path)
+    with _opened(path, time_unit, columns) as contents:
+        if not (size or contents.size or default_size):
+            for _ in (survey := _Survey(contents)):
                 pass
             size = survey.size
     with _opened(path, time_unit, columns) as contents:
-        yield from _chunks(_Survey(contents, size), chunk_events)
+        yield from _chunks(_Survey(contents, size, default_size), chunk_events)
 
 
 def read_stream(
@@ -108,7 +110,7 @@ def read_stream(
     """Read text, DAT, EVT2 or EVT3 as it arrives, in chunks that stay `LIVE_LAG_US` behind it."""
     with reading(pipes.NAME):
         contents = pipes.read(pipe, time_unit, column_names(columns))
-        survey = _Survey(contents, size or contents.size or default_size)
+        survey = _Survey(contents, size, default_size)
         events, start_us = np.empty(0, EVENT), None
         for block in survey:
             events = survey.in_order([events, block])
@@ -124,6 +126,20 @@ def read_stream(
                 raise DataError(f"over {MAX_SIMULTANEOUS} of its events have nearly one time")
         start_us = survey.span[0] if start_us is None else start_us
         yield Recording(events, survey.size, start_us, survey.span[1])
+
+
+def check_tables(
+    files: Iterable[PathLike], time_unit: str | None, columns: Columns, name: PathLike
+) -> None:
+    """Refuse a unit or columns for the data called `name`, unless one of `files` can use them."""
+    if not (time_unit or columns):
+        return
+    for path in map(Path, files):
+        with _recognised(path) as (_, reader):
+            if reader in TABLE_READERS:
+                return
+    option = "--time-unit" if time_unit else "--columns"
+    raise DataError(f"{option} is for text, NumPy and HDF5 tables of events, and {name} has none")
 
 
 def _chunks(survey: _Survey, chunk_events: int) -> Iterator[Recording]:
@@ -160,26 +176,26 @@ def _chunks(survey: _Survey, chunk_events: int) -> Iterator[Recording]:
 
 @contextmanager
 def _opened(
-    path: PathLike,
-    time_unit: str | None,
-    columns: Columns,
-    whole: bool = False,
-    strict: bool = False,
+    path: PathLike, time_unit: str | None, columns: Columns, whole: bool = False
 ) -> Iterator[Contents]:
-    """Unless `strict`, a packed format passes over the options, as a folder may mix formats."""
+    """A packed format passes over the options, as a folder may mix formats."""
     if time_unit is not None and time_unit not in TIME_UNITS_US:
         raise OptionError(f"the time unit must be s, ms, us or ns, got {time_unit!r}")
     path, names = Path(path), column_names(columns)
+    with _recognised(path) as (file, reader):
+        yield reader(Source(path, file, os.fstat(file.fileno()).st_size, time_unit, names, whole))
+
+
+@contextmanager
+def _recognised(path: Path) -> Iterator[tuple[BinaryIO, Reader]]:
+    """The file at its first byte, and the reader of its format."""
     with reading(path):
-        if not S_ISREG((status := path.stat()).st_mode):
+        if not S_ISREG(path.stat().st_mode):
             raise DataError("it is not a regular file")
         with path.open("rb") as file:
             reader = reader_of(file.read(256), path.suffix.lower())
-            if strict and (time_unit or names) and reader not in TABLE_READERS:
-                option = "--time-unit" if time_unit else "--columns"
-                raise DataError(f"{option} is for text, NumPy and HDF5 tables, and this is none")
             file.seek(0)
-            yield reader(Source(path, file, status.st_size, time_unit, names, whole))
+            yield file, reader
 
 
 class _Seen(NamedTuple):
@@ -204,18 +220,28 @@ class _Seen(NamedTuple):
 class _Survey:
     """Passes a file's blocks on, checking them, and keeps the size and span that they show."""
 
-    def __init__(self, contents: Contents, size: Size | None) -> None:
+    def __init__(
+        self, contents: Contents, size: Size | None = None, default_size: Size | None = None
+    ) -> None:
+        self._assumed = not (size or contents.size)
+        size = size or contents.size or default_size
         self._contents, self._size = contents, size and check_size(size)
         self._seen = _Seen()
         if contents.span:
             check_span(*contents.span)
 
     def __iter__(self) -> Iterator[Events]:
-        count = 0
+        count = simultaneous = 0
         for block in self._contents.blocks:
             count += len(block)
             if len(block):
-                self._seen = self._seen.then(_Seen(*_extremes(block)))
+                seen = _Seen(*_extremes(block))
+                # The zeros that end a broken download are valid records, and may be gigabytes.
+                at_once = seen.first == seen.last and seen.last <= self._seen.last
+                simultaneous = simultaneous + len(block) if at_once else 0
+                if simultaneous > MAX_SIMULTANEOUS:
+                    raise DataError(f"over {MAX_SIMULTANEOUS} of its events have one time")
+                self._seen = self._seen.then(seen)
                 self._check()
                 yield block
         check_count(count, self._contents.stated_events)
@@ -239,10 +265,13 @@ class _Survey:
         x, y, first, last, step_back = self._seen
         width, height = check_size(self.size)
         if x >= width or y >= height:
-            raise DataError(
-                f"events reach x = {x}, y = {y}, outside a sensor of {width} x {height}"
-                + ("" if self._contents.size else "; give its size with --size WxH")
-            )
+            fault = f"events reach x = {x}, y = {y}, outside a sensor of {width} x {height}"
+            if self._assumed:
+                fault += (
+                    ", the model's; to run a larger camera's recording, "
+                    "give deploy that camera's --size and a --fit"
+                )
+            raise DataError(fault)
         if self._contents.from_camera and step_back > MAX_STEP_BACK_US:
             raise DataError(f"its times step back by {step_back} us: a clock reset, or damage")
         start_us, stop_us = self.span
