@@ -71,6 +71,19 @@ class EventAttack(Attack):
         if sample is not None and not intake.is_events(sample):
             raise DataError(f"{acts}, but the data holds images or ready frames")
 
+    def most_added(self, sample: Recording) -> int:
+        """How many events a proposal may add, if that grows with the length of `sample`."""
+        return 0
+
+    def check_length(self, sample: Recording) -> None:
+        """Refuse, before making them, more events than one recording may gain."""
+        if (events := self.most_added(sample)) > MAX_EVENTS:
+            raise DataError(
+                f"attack {self.name} would add {events:,} events to a recording, and the most is "
+                f"{MAX_EVENTS:,}; take shorter recordings, or a longer step as in "
+                f"{self.name}:step=10ms"
+            )
+
     def enforce(self, clean: Recording, proposed: Recording) -> tuple[Recording, Changes]:
         checked = Recording.of(proposed.events, clean.size, clean.start_us, clean.stop_us)
         held = clean.with_events(checked.events)
@@ -79,13 +92,3 @@ class EventAttack(Attack):
             held = trimmed(clean, held, self.budget)
             changes = changes_between(clean, held)
         return held, changes
-
-
-def check_added(attack: Attack, events: int) -> None:
-    """Refuse, before making them, more events than one recording may gain."""
-    if events > MAX_EVENTS:
-        raise DataError(
-            f"attack {attack.name} would add {events:,} events to the recording, and the most is "
-            f"{MAX_EVENTS:,}; take a shorter recording or a longer step, or choose other "
-            "rows with --attack"
-        )

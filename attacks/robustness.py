@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snnkit.attacks.base import Attack
 from snnkit.attacks.batches import Batches
-from snnkit.attacks.catalogue import parse
+from snnkit.attacks.choice import Attacks, fitting, listed, parsed
 from snnkit.attacks.grid import Grid, OnBatches, Trial
 from snnkit.attacks.images.base import takes_images
 from snnkit.attacks.verdict import Robustness
@@ -59,7 +58,7 @@ def robustness(
     model: Model | PathLike,
     data: Any,
     *,
-    attacks: str | Attack | Iterable[str | Attack] = (),
+    attacks: Attacks = (),
     filters: str | Filter | Iterable[Filters] = (),
     threat_model: str = "B",
     dnn: Any = None,
@@ -80,13 +79,13 @@ def robustness(
     scheduler to run on.
 
     For images, `dnn` and its `weights` are anything that `convert` reads. It is attacked in the
-    next column, and sees `(x - mean) / std`, by default as the model's encoder has them.
+    next column, and sees `(x - mean) / std`, by default as in its conversion.
     """
     model = as_model(model)
     of_images = takes_images(model)
-    usual = USUAL_IMAGE_ATTACKS if of_images else USUAL_ATTACKS
-    rows = tuple(dict.fromkeys(map(parse, _listed(attacks) or usual)))
-    chains = [chain(column) for column in _listed(filters)]
+    named = parsed(attacks)
+    rows = named or parsed(USUAL_IMAGE_ATTACKS if of_images else USUAL_ATTACKS)
+    chains = [chain(column) for column in listed(filters)]
     if of_images and chains:
         raise OptionError("filters act on events, but the model takes images")
     if dnn is None and any(given is not None for given in (weights, mean, std)):
@@ -110,11 +109,13 @@ def robustness(
             columns = dict.fromkeys(
                 [(), tuple(model.filters), *(chains or usual_filters(surveyed))]
             )
-            grid = Grid(model, rows, tuple(columns), threat_model, seed)
+            kept = fitting(rows, victim, chosen, bool(named))
+            grid = Grid(model, kept, tuple(columns), threat_model, seed)
             found = np.array(resumable_map(grid, chosen, progress), np.float64)
     kinds = float, bool, int, int, int, int, bool, float, int, float, float
     fields = (field.astype(k) for field, k in zip(found.transpose(3, 1, 2, 0), kinds, strict=True))
-    return Robustness(grid, chosen, len(whole), Trial(*fields))
+    left_out = tuple(str(attack) for attack in rows if attack not in grid.attacks)
+    return Robustness(grid, chosen, len(whole), Trial(*fields), left_out)
 
 
 def _source(*settings: Any) -> Source:
@@ -151,7 +152,3 @@ def usual_filters(recordings: Iterable[Recording]) -> list[tuple[Filter, ...]]:
 def _rounded(value: Any) -> int:
     """To one significant figure."""
     return max(1, int(float(f"{value:.1g}")))
-
-
-def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)

@@ -24,12 +24,14 @@ class Robustness:
     """`trials` holds arrays `[row, column, sample]`: a clean row, and one for each attack.
 
     `data` is what was attacked, drawn from `available` samples. Rows and columns go by their SPECs.
+    `left_out` are the usual attacks for which a recording was too long.
     """
 
     grid: Grid
     data: Dataset
     available: int
     trials: Trial
+    left_out: tuple[str, ...] = ()
 
     @cached_property
     def scores(self) -> Scores:
@@ -94,6 +96,7 @@ class Robustness:
             "threat_model": self.grid.threat_model,
             "seed": self.grid.seed,
             "attacks": list(scores.rows[1:-1]),
+            "left_out": list(self.left_out),
             f"{self._column_key}s": list(scores.columns),
             "cells": [self._cell_dict(row, col) for row in scores.rows for col in scores.columns],
             "flags": [self._flag_dict(flag) for flag in self.flags],

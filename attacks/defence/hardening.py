@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from snnkit.attacks import catalogue
-from snnkit.attacks.base import Attack
+from snnkit.attacks.choice import Attacks, fitting, listed, parsed
 from snnkit.attacks.defence.candidates import candidates
 from snnkit.attacks.defence.search import Progress, Search, ranked
 from snnkit.attacks.defence.splits import Splits, split_data
+from snnkit.attacks.faults.bits import superseded
 from snnkit.attacks.harness import Harness
 from snnkit.attacks.victim import Victim
 from snnkit.errors import DataError, OptionError, SnnkitWarning
@@ -36,7 +35,7 @@ def harden(
     model: Model | PathLike,
     data: Any,
     *,
-    attacks: str | Attack | Iterable[str | Attack] = DVS_ATTACKS,
+    attacks: Attacks = (),
     filters: Filters = (),
     threat_model: str = "B",
     causal: bool = True,
@@ -51,35 +50,29 @@ def harden(
 ) -> Model:
     """Give the model behind the filter that holds up best under the worst of `attacks`.
 
-    `filters` lists the settings to choose from, in place of our own grid, which is of `causal`
-    filters unless that is false. The one chosen costs at most `max_cost` of the clean score. With
-    `finetune`, the network is trained for that many epochs behind a filter and under attack, and
-    is kept if it then does better.
+    Those are by default the five DVS-Attacks. `filters` lists the settings to choose from, in
+    place of our own grid, which is of `causal` filters unless that is false. The one chosen costs
+    at most `max_cost` of the clean score. With `finetune`, the network is trained for that many
+    epochs behind a filter and under attack, and is kept if it then does better.
 
     `limit` validation samples are attacked. `split` is the one that is to be scored afterwards;
     see `split_data`, whose result may be given as `data`. `provenance["hardening"]` has the facts.
     """
     model = as_model(model)
-    chosen_attacks = [
-        catalogue.parse(spec)
-        for spec in ([attacks] if isinstance(attacks, str | Attack) else attacks)
-    ]
-    if not chosen_attacks:
-        raise OptionError("hardening needs at least one attack")
+    named = parsed(attacks)
     if not 0 <= max_cost <= 1:
         raise OptionError(f"max_cost must be from 0 to 1, got {max_cost}")
     if isinstance(finetune, bool) or not isinstance(finetune, Integral) or finetune < 0:
         raise OptionError(f"finetune must be a number of epochs, got {finetune!r}")
-    Harness(Victim(model), threat_model)
+    victim = Harness(Victim(model), threat_model).victim
     chains = _chains(model, filters, causal)
     if not isinstance(data, Splits):
         data = split_data(model, data, split=split, seed=seed, **file_options)
     if finetune and not data.train:
         raise DataError(f"fine-tuning needs a training split of {data.scored.name} to learn from")
-    data.validation.limit(limit, seed)
-
-    attacked = list({str(attack): attack for attack in chosen_attacks}.values())
-    search = Search(model, data.validation, attacked, threat_model, limit, seed, progress)
+    attacked = data.validation.limit(limit, seed)
+    rivals = fitting(named or parsed(DVS_ATTACKS), victim, attacked, bool(named))
+    search = Search(model, data.validation, rivals, threat_model, limit, seed, progress)
     with on_cluster(cluster):
         floor = search.clean_scores([model.filters])[0] - max_cost
         tried = search.run(chains, floor - _MENDABLE * bool(finetune))
@@ -98,10 +91,10 @@ def harden(
                 best, hardened = result, tuned
     before = next(trial for trial in trials if trial.filters == model.filters)
     if best.worst < before.clean - _HELD:
+        advice = "fine-tuning" if data.train and not finetune else "allowing a higher cost"
         message = (
             f"the best defence that costs at most {max_cost:.1%} on clean input keeps "
-            f"{best.worst:.1%} under the worst attack, of {before.clean:.1%}; "
-            f"try {'allowing a higher cost' if finetune else 'fine-tuning'}"
+            f"{best.worst:.1%} under the worst attack, of {before.clean:.1%}; try {advice}"
         )
         warnings.warn(message, SnnkitWarning, stacklevel=2)
     facts = {
@@ -111,7 +104,7 @@ def harden(
         "metric": model.readout.metric,
         "chosen_on": data.source,
         "validation_samples": len(data.validation),
-        "attacked_samples": len(data.validation.limit(limit, seed)),
+        "attacked_samples": len(attacked),
         "seed": int(seed),
         "max_cost": max_cost,
         "settings_tried": len(chains),
@@ -120,11 +113,11 @@ def harden(
         "ranking": [trial.to_dict() for trial in trials[:_RECORDED_TRIALS]],
         "finetune": tuning,
     }
-    return replace(hardened, provenance={**model.provenance, "hardening": facts})
+    provenance = superseded(model, "before_hardening") | {"hardening": facts}
+    return replace(hardened, provenance=provenance)
 
 
 def _chains(model: Model, filters: Filters, causal: bool) -> list[tuple[Filter, ...]]:
     """The model's own filters, and each setting in front of them."""
-    given = [filters] if isinstance(filters, str | Filter) else list(filters)
-    settings = [(), *(given or candidates(causal))]
+    settings = [(), *(listed(filters) or candidates(causal))]
     return list(dict.fromkeys(merged(setting, model.filters) for setting in settings))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from snnkit.attacks.base import MAX_EVENTS, EventAttack, check_added
+from snnkit.attacks.base import MAX_EVENTS, EventAttack
 from snnkit.attacks.changes import MAX_DURATION_US, edited
 from snnkit.errors import OptionError
 from snnkit.events import Recording, make_events
@@ -40,16 +40,25 @@ class Noise(EventAttack):
                 f"attack {self.name}: magnitude must be from 0 to 1, got {self.magnitude}"
             )
 
+    def most_added(self, sample: Recording) -> int:
+        return round(self._expected(sample))
+
     def propose(self, target: Target) -> Recording:
         sample, rng = target.sample, target.rng
         width, height = sample.size
-        chance = self.magnitude * self.positive_part
-        expected = chance * 2 * width * height * sample.duration_us / self.step_us
-        check_added(self, round(expected))
-        count = min(rng.poisson(expected), MAX_EVENTS)
+        self.check_length(sample)
+        count = min(rng.poisson(self._expected(sample)), MAX_EVENTS)
         x, y, p, t = (rng.integers(n, size=count) for n in (width, height, 2, sample.duration_us))
         noise = make_events(x, y, sample.start_us + np.sort(t), p)
-        return edited(sample, noise, rng.random(len(sample)) >= chance)
+        return edited(sample, noise, rng.random(len(sample)) >= self._chance)
+
+    @property
+    def _chance(self) -> float:
+        return self.magnitude * self.positive_part
+
+    def _expected(self, sample: Recording) -> float:
+        width, height = sample.size
+        return self._chance * 2 * width * height * sample.duration_us / self.step_us
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from snnkit.attacks.base import MAX_QUERIES, EventAttack, check_added
+from snnkit.attacks.base import MAX_QUERIES, EventAttack
 from snnkit.attacks.changes import MAX_DURATION_US, edited, evenly
 from snnkit.engine.jit import kernel
 from snnkit.errors import OptionError
@@ -68,13 +68,17 @@ class Frame(Pattern):
     name = "frame"
     asks = False
 
+    def most_added(self, sample: Recording) -> int:
+        width, height = sample.size
+        border = width * height - max(width - 2, 0) * max(height - 2, 0)
+        return 2 * border * self._steps(sample)
+
     def propose(self, target: Target) -> Recording:
-        sample = target.sample
+        self.check_length(sample := target.sample)
         border = np.ones(sample.size[::-1], np.bool_)
         border[1:-1, 1:-1] = False
         rows, columns = np.nonzero(border)
         cells = _cells(rows, columns, (_OFF, _ON))
-        check_added(self, len(cells) * self._steps(sample))
         steps = np.arange(self._steps(sample))
         return edited(sample, self._lit(sample, cells, steps, 0 * steps))
 
@@ -94,13 +98,16 @@ class Search(Pattern):
         super().__post_init__()
         self._check(stride=(1, MAX_SIDE), rows=(1, MAX_SIDE))
 
+    def most_added(self, sample: Recording) -> int:
+        return _strokes(self, sample.size)[1] * self._steps(sample)
+
     def propose(self, target: Target) -> Recording:
         return target.first_fooling(self.candidates(target.sample))
 
     def candidates(self, sample: Recording) -> Iterator[Events]:
         """The events that each try adds to the clean sample, in order."""
-        strokes, widest = _strokes(self, sample.size)
-        check_added(self, widest * self._steps(sample))
+        self.check_length(sample)
+        strokes, _ = _strokes(self, sample.size)
         steps, moves = self._schedule(np.arange(self._steps(sample)))
         return (self._lit(sample, _cells_of(s), steps, s.drift * moves) for s in strokes)
 

@@ -125,8 +125,11 @@ def legend(result: Robustness) -> list[str]:
 
 
 def doubts(result: Robustness) -> list[str]:
-    """A line for each column in which the gradient may be masked, with its strongest sign."""
+    """A line for each reason to doubt the table, such as a column whose gradient may be masked."""
     lines, clean = [], result.trials.score[0].mean(axis=1)
+    if result.left_out:
+        names = ", ".join(labels(result.left_out).values())
+        lines.append(f"The worst case lacks {names}, for which a recording is too long.")
     if result.grid.dnn and clean[1] < clean[0] - _OTHER_FUNCTION:
         lines.append(
             f"The DNN is right on only {clean[1]:.0%} of the clean images: is it this model's, "

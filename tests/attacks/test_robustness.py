@@ -17,12 +17,12 @@ from snnkit.datasets import Dataset
 from snnkit.datasets.dataset import each
 from snnkit.datasets.formats import write_recording
 from snnkit.encoding import Framed, LaneFrames, PoissonImage, TimeBins
-from snnkit.errors import OptionError
+from snnkit.errors import DataError, OptionError, SnnkitWarning
 from snnkit.events import Recording, make_events
 from snnkit.model import Model, PixelMask
 from snnkit.network import Dense, Graded, Input, Network, Population
 from snnkit.report.robustness import robustness_page
-from snnkit.report.verdict import labels, needed_table
+from snnkit.report.verdict import doubts, labels, needed_table
 
 SIZE, STOP_US = (8, 6), 4000
 BINS = TimeBins(size=SIZE, steps=4)
@@ -258,3 +258,16 @@ def test_a_lane_model_is_scored_by_iou_on_its_images():
     assert result.to_dict()["cells"][0]["iou"] == snnkit.evaluate(model, data).iou > 0.5
     assert result.scores["clean", "mask:t=1"].mean == 0
     assert "IoU 0." in robustness_page("lanes", result).html()
+
+
+def test_a_recording_too_long_for_a_usual_attack_costs_only_that_row(monkeypatch):
+    monkeypatch.setattr("snnkit.attacks.robustness.USUAL_ATTACKS", ("frame", "dash:rows=1"))
+    monkeypatch.setattr("snnkit.attacks.base.MAX_EVENTS", 300)  # Frame adds 48 in each ms
+    data = dataset([SAMPLES[0], replace(SAMPLES[1], stop_us=7000)], np.arange(2))
+    with pytest.warns(SnnkitWarning, match="frame is left out: .* add 336 events"):
+        result = snnkit.robustness(MODEL, data, filters="none")
+    facts = result.to_dict()
+    assert (facts["attacks"], facts["left_out"]) == (["dash:step=1ms,rows=1"], ["frame:step=1ms"])
+    assert "lacks frame" in doubts(result)[0]
+    with pytest.raises(DataError, match="add 336 events"):
+        snnkit.robustness(MODEL, data, attacks="frame", progress=pytest.fail)
