@@ -22,7 +22,7 @@ from snnkit.datasets import Dataset
 from snnkit.encoding import TimeBins
 from snnkit.events import Recording, extent
 from snnkit.filters import apply
-from snnkit.model import Last, Model, Sum
+from snnkit.model import Last, Model, Sum, Vote
 from snnkit.training import Activity, Trainable
 from snnkit.training.augmentation import Augmentation
 from snnkit.training.loop import Optimisation, fit
@@ -56,7 +56,8 @@ class _Sparring:
 
     def __init__(self, search: Search, start: Trial, train: Dataset) -> None:
         self._search, self._filters, self._train = search, start.filters, train
-        self._teacher = self._victim = Victim(replace(search.model, provenance={}))
+        self._victim = Victim(replace(search.model, provenance={}))
+        self._teacher = _summing(self._victim)
         model, self._batches = self._teacher.model, 0
         self.samples = len(train)
         self.values = model.steps * (model.network.neurons + math.prod(model.encoder.shape))
@@ -76,8 +77,8 @@ class _Sparring:
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         teacher, search = self._teacher, self._search
         if not self._batches % _REFRESH_BATCHES:
-            network = self.module.to_network()
-            self._victim = Victim(replace(teacher.model, network=network, filters=self._filters))
+            now = replace(self._victim.model, network=self.module.to_network())
+            self._victim = Victim(now).behind(self._filters)
         self._batches += 1
         harness = Harness(self._victim, search.threat_model, search.seed + key[1])
         rng, batch = np.random.default_rng([*key, *indices]), self._train.subset(indices)
@@ -108,6 +109,14 @@ class _Sparring:
 
     def validate(self, module: Trainable) -> None:
         """The search judges the result: it would take longer than an epoch to judge each."""
+
+
+def _summing(victim: Victim) -> Victim:
+    """The loss is on sums of spikes, so a model that votes must teach those, and not its votes."""
+    readout = victim.model.readout
+    if not isinstance(readout, Vote):
+        return victim
+    return Victim(replace(victim.model, readout=Sum(readout.scale, readout.offset)))
 
 
 def _varied(sample: Recording, model: Model, rng: np.random.Generator) -> Recording:

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from event_victims import random_model
 from small_models import brightest_pixel, lit
 
 import snnkit
@@ -17,7 +18,7 @@ from snnkit.datasets.formats import write_recording
 from snnkit.encoding import TimeBins
 from snnkit.errors import DataError, OptionError, SnnkitWarning
 from snnkit.events import Recording, make_events
-from snnkit.model import Model
+from snnkit.model import Model, Vote
 from snnkit.network import Dense, Graded, Input, Network, Population
 
 SIZE = 8, 6
@@ -111,6 +112,13 @@ def test_the_models_own_filters_stay(data):
     assert hardened.filters == filters.chain([HOT, "refractory:t=10us"])
 
 
+def test_a_hardened_model_does_not_claim_the_first_models_scores(data):
+    scored = replace(MODEL, provenance={"validation_accuracy": 0.9})
+    facts = snnkit.harden(scored, data, attacks="dash", filters=HOT).provenance
+    assert "validation_accuracy" not in facts
+    assert facts["before_hardening"] == scored.provenance
+
+
 def test_the_usual_settings_are_causal_and_with_the_rest_cover_every_filter():
     assert all(isinstance(f, filters.CausalFilter) for chain in candidates() for f in chain)
     assert {f.name for chain in candidates(causal=False) for f in chain} == set(filters.FILTERS)
@@ -139,6 +147,19 @@ def test_fine_tuning_wins_back_some_of_what_a_filter_takes(data):
     )
     assert tuned.filters == thinned.filters
     assert after < 0.95 * before
+
+
+def test_a_lif_model_that_votes_is_tuned_towards_its_own_spike_counts(data):
+    from snnkit.attacks.defence.finetuning import finetuned
+
+    counting = random_model(BINS, outputs=2)
+    train, validation, *_ = split_data(counting, data)
+
+    def tuned(model):
+        search = Search(model, validation, [parse("uniform")])
+        return finetuned(search, search.trial(filters.chain("baf:t=3ms")), train, 3).network
+
+    assert tuned(replace(counting, readout=Vote())) == tuned(counting) != counting.network
 
 
 def test_bad_input_is_named(data, tmp_path):
