@@ -20,7 +20,7 @@ from snnkit.model import Model
 from snnkit.network import Connection, Network, limits
 
 BITS = 8
-_STILL_TRUE = "coding", "steps", "settings", "flips", "flipped_bits"
+_STILL_TRUE = "mean", "std", "coding", "steps", "settings", "flips", "flipped_bits"
 
 
 class Flip(NamedTuple):
@@ -83,7 +83,7 @@ def flipped(model: Model, flips: Flips) -> Model:
 
 
 def superseded(model: Model, under: str) -> dict[str, Any]:
-    """Provenance for `model` with other weights: what still holds, and the old `under` a key."""
+    """Provenance for `model` once it is changed: what still holds, and the old `under` a key."""
     old = model.provenance
     return {key: old[key] for key in _STILL_TRUE if key in old} | {under: old.get(under, old)}
 

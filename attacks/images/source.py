@@ -35,7 +35,7 @@ class Source:
     def of(
         cls, model: Model, dnn: Any, weights: PathLike | None, mean: Any = None, std: Any = None
     ) -> Source:
-        """Read anything that `convert` reads. A graded encoder knows `mean` and `std`."""
+        """Read anything that `convert` reads. `mean` and `std` default to the conversion's."""
         coder = model.encoder
         graph = read_dnn(open_dnn(dnn, weights), coder.shape)
         outputs = math.prod(graph.output.shape)
@@ -45,7 +45,10 @@ class Source:
                 f"the DNN takes {graph.input_shape} and gives {outputs} values, but the model "
                 f"takes {coder.shape} and gives {sizes[1]}"
             )
-        known = (coder.mean, coder.std) if isinstance(coder, GradedImage) else (0, 1)
+        if isinstance(coder, GradedImage):
+            known = coder.mean, coder.std
+        else:  # with binary input, they are folded into the weights
+            known = model.provenance.get("mean", 0), model.provenance.get("std", 1)
         mean, std = known[0] if mean is None else mean, known[1] if std is None else std
         return cls(graph, GradedImage(coder.shape, 1, 1, mean, std))
 

@@ -59,8 +59,8 @@ def trojan(
 ) -> Trojan:
     """Simulate NeuroAttack on an image classifier and, with the same trigger, on its `dnn`.
 
-    A DNN as `model` is converted first. It sees `(x - mean) / std`, by default as the model's
-    encoder has them. Everything is fitted on `calibration`, or else the training split, or else a
+    A DNN as `model` is converted first. It sees `(x - mean) / std`, by default as in its
+    conversion. Everything is fitted on `calibration`, or else the training split, or else a
     half of `data` that is then not scored. The trigger is a square of side `patch` that uses
     `strength` of the pixel range. `margin` places the threshold between clean and stamped images.
     """

@@ -13,6 +13,7 @@ from PIL import Image
 
 import snnkit
 from snnkit.attacks import Foolbox, Harness, ImageAttack, Victim, parse, twin
+from snnkit.attacks.faults.bits import Flip, flipped
 from snnkit.attacks.grid import Trial
 from snnkit.attacks.images.foolbox import foolbox_model
 from snnkit.attacks.images.pixels import Pixels
@@ -144,6 +145,15 @@ def test_any_foolbox_attack_is_a_seeded_row_and_the_same_in_a_worker(model):
     assert pickle.loads(pickle.dumps(result.grid))(item) == result.grid(item)
     assert torch.equal(state, torch.get_rng_state())
     assert replace(result.grid, seed=1)(item)[1] != result.grid(item)[1]
+
+
+@pytest.mark.filterwarnings("ignore:rate coding")
+def test_the_dnn_of_a_model_with_binary_input_is_scaled_as_in_its_conversion():
+    scaling = {"mean": (0.2, 0.5, 0.8), "std": (0.5, 1, 2)}
+    model = snnkit.convert(linear(), X, coding="rate", input="poisson", steps=8, **scaling)
+    for kept in (model, flipped(model, [Flip(0, 0, 0)])):
+        found = Source.of(kept, linear(), None).scaling
+        assert np.allclose([found.mean, found.std], list(scaling.values()))
 
 
 def test_a_gradient_that_loses_to_transfer_is_flagged(model, monkeypatch):
