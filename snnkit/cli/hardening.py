@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import snnkit
-from snnkit.cli import output
+from snnkit.cli import output, written
 from snnkit.cli.options import PATH, Command
-from snnkit.files import check_writable
 
 if TYPE_CHECKING:
     from snnkit.datasets import Dataset
@@ -24,7 +23,9 @@ def options(command: Command) -> Command:
         is_flag=True,
         help="First choose a filter on validation data, and store it in the model.",
     )
-    saved = click.option("-o", "--output", "saved", type=PATH, help="The hardened model to write.")
+    saved = click.option(
+        "-o", "--output", "saved", type=PATH, metavar="FILE", help="The hardened model to write."
+    )
     finetune = click.option(
         "--finetune",
         type=click.IntRange(min=0),
@@ -63,7 +64,6 @@ def run(
     """Harden and save the model. Give the facts, and the samples that are left to score it."""
     from snnkit.attacks.defence import split_data
 
-    check_writable(saved, path, data)
     model = snnkit.load(path)
     reading = {key: settings[key] for key in ("split", "seed", "size", "time_unit", "columns")}
     splits = split_data(model, data, **reading)
@@ -79,8 +79,6 @@ def run(
 
 
 def _print(facts: Mapping[str, Any], saved: Path) -> None:
-    from snnkit.report.text import printable
-
     click.echo(
         f"Tried {facts['settings_tried']} settings on {facts['validation_samples']:,} samples from "
         f"{facts['chosen_on']}, and attacked {facts['attacked_samples']:,} of them."
@@ -93,4 +91,5 @@ def _print(facts: Mapping[str, Any], saved: Path) -> None:
         for name, trial in trials.items()
     ]
     output.print_table(rows, ("validation", "filter", "clean", "worst attack"))
-    click.echo(printable(f"Wrote {saved}.") + "\n")
+    written.announce(saved)
+    click.echo()

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import snnkit
-from snnkit.cli import hardening, options, output
-from snnkit.files import check_writable
+from snnkit.cli import hardening, options, output, source, written
 
 if TYPE_CHECKING:
     from snnkit.attacks.verdict import Robustness
@@ -34,15 +33,7 @@ if TYPE_CHECKING:
     help="A column, such as mask:t=20 or hot+baf.  [default: baf, mask, stcf and hot]",
 )
 @options.threat_model("B")
-@click.option(
-    "--dnn",
-    type=options.PATH,
-    metavar="DNN",
-    help="An image model's source, as convert reads it, to attack in the next column.",
-)
-@click.option("--weights", type=options.PATH, metavar="FILE", help="The DNN's, as for convert.")
-@click.option("--mean", type=options.Numbers(), help="The DNN's.  [default: a graded encoder's]")
-@click.option("--std", type=options.Numbers(), help="The DNN's.  [default: a graded encoder's]")
+@source.options
 @hardening.options
 @options.split("test")
 @options.limit
@@ -68,10 +59,9 @@ def robustness(
     Without --limit it draws 100 samples. If it is interrupted, the same command resumes.
     """
     own = hardening.check(harden, saved, finetune, max_cost)
-    if harden and settings["dnn"]:
-        raise click.UsageError("--harden is for event models, and --dnn for image models")
-    if report:
-        check_writable(report, model, data, saved, settings["dnn"], settings["weights"])
+    if harden and any(settings[name] for name in ("dnn", "weights", "mean", "std")):
+        raise click.UsageError("--harden is for event models, and a DNN for image models")
+    written.check([saved, report], model, data, settings["dnn"], settings["weights"])
     scored: Any = data
     facts = {}
     if saved:
@@ -88,6 +78,8 @@ def robustness(
             click.echo(f"--limit {result.available} takes all the samples.")
     if report:
         save_report(model.name, result, report)
+    if not as_json:
+        written.announce(report)
 
 
 def save_report(name: str, result: Robustness, path: Path) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from snnkit.cli import options, output
-from snnkit.cli.faults import sweeps
-from snnkit.files import check_writable
+from snnkit.cli import options, output, written
+from snnkit.cli.faults import common, sweeps
 
 
 @click.command()
@@ -30,8 +29,7 @@ def noise(model: Path, data: Path, report: Path | None, as_json: bool, **setting
     """
     from snnkit.attacks.faults.noise import noise_faults
 
-    if report:
-        check_writable(report, model, data)
+    written.check([report], model, data)
     with output.progress("Injecting") as progress:
-        result = noise_faults(model, data, progress=progress, **sweeps.given(settings))
+        result = noise_faults(model, data, progress=progress, **common.given(settings))
     sweeps.show(f"Noise in the layers of {model.name}", result, as_json, report)

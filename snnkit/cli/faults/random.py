@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from snnkit.cli import options, output
-from snnkit.cli.faults import sweeps
-from snnkit.files import check_writable
+from snnkit.cli import options, output, written
+from snnkit.cli.faults import common, sweeps
 
 
 @click.command()
@@ -28,13 +27,7 @@ from snnkit.files import check_writable
     metavar="SHARE",
     help="The share of upsets that flip two adjacent bits.  [default: 1 in 11]",
 )
-@click.option(
-    "-o",
-    "--output",
-    "saved",
-    type=options.PATH,
-    help="Save the model under the first pattern of one --rate or --flips.",
-)
+@common.saved("Write the model under the first pattern of one --rate or --flips.")
 @sweeps.shared(patterns=20)
 def random(
     model: Path, data: Path, saved: Path | None, report: Path | None, as_json: bool, **settings: Any
@@ -45,17 +38,14 @@ def random(
     """
     from snnkit.attacks.faults.random import random_faults
 
-    if saved:
-        if settings["by"] or len(settings["rates"] or settings["flips"] or ()) != 1:
-            raise click.UsageError("-o saves one pattern: give one --rate or --flips, and no --by")
-        check_writable(saved, model, data)
-    if report:
-        check_writable(report, model, data, saved)
+    if saved and (settings["by"] or len(settings["rates"] or settings["flips"] or ()) != 1):
+        raise click.UsageError("-o saves one pattern: give one --rate or --flips, and no --by")
+    written.check([saved, report], model, data)
     with output.progress("Flipping") as progress:
-        result = random_faults(model, data, progress=progress, **sweeps.given(settings))
+        result = random_faults(model, data, progress=progress, **common.given(settings))
     if saved:
         result.model.save(saved)
     sweeps.show(f"Random bit flips in {model.name}", result, as_json, report)
     if saved and not as_json:
         score = output.percent(result.scores.patterns[0, 0, 0])
-        output.print_table([["saved", str(saved)], [f"its {result.scores.metric}", score]])
+        click.echo(f"Wrote {click.format_filename(saved)}, whose {result.scores.metric} is {score}")

@@ -7,18 +7,18 @@ from typing import Any
 
 import click
 
-from snnkit.cli import options, output
-from snnkit.files import check_writable
+from snnkit.cli import options, output, written
+from snnkit.cli.faults import common
 
 
 @click.command()
 @options.model
 @click.argument("data", type=options.PATH)
-@click.option("-o", "--output", "saved", type=options.PATH, help="Write the flipped model.")
+@common.saved()
 @click.option(
     "--below",
     type=click.FloatRange(0, 1, min_open=True),
-    metavar="FRACTION",
+    metavar="SHARE",
     help="The accuracy to get under.  [default: 0.2, or 0.05 above chance if that is more]",
 )
 @click.option(
@@ -27,13 +27,7 @@ from snnkit.files import check_writable
     metavar="N",
     help="Give up after so many.  [default: 250]",
 )
-@click.option(
-    "--layer",
-    "layers",
-    metavar="NAME",
-    multiple=True,
-    help="Flip only weights into this layer.  [default: any]",
-)
+@common.layers
 @options.split("test")
 @options.limit
 @options.seed
@@ -46,18 +40,15 @@ def search(
     """Find the fewest flips of weight bits that break a model.
 
     Flips are chosen on the training split, or else on samples that are kept out of the score.
-    Without --limit it scores 1,000 samples.
+    Without --limit it scores 1,000 samples. A search that misses its goal says so, and exits
+    with 0.
     """
     from snnkit.attacks.faults.search import search_faults
     from snnkit.report import flips
 
-    if saved:
-        check_writable(saved, model, data)
-    if report:
-        check_writable(report, model, data, saved)
-    given = {name: value for name, value in settings.items() if value is not None}
+    written.check([saved, report], model, data)
     with output.progress("Searching") as progress:
-        result = search_faults(model, data, progress=progress, **given)
+        result = search_faults(model, data, progress=progress, **common.given(settings))
     if saved:
         result.model.save(saved)
     if as_json:
@@ -70,3 +61,5 @@ def search(
         output.print_table(flips.summary_table(result).rows)
     if report:
         flips.flips_page(model.name, result).save(report)
+    if not as_json:
+        written.announce(saved, report)

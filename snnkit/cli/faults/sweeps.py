@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from snnkit.cli import options, output
+from snnkit.cli import options, output, written
+from snnkit.cli.faults import common
 from snnkit.cli.options import Command
 
 if TYPE_CHECKING:
@@ -21,16 +22,10 @@ def shared(patterns: int) -> Callable[[Command], Command]:
     decorators: list[Callable[..., Any]] = [
         options.model,
         click.argument("data", type=options.PATH),
-        click.option(
-            "--layer",
-            "layers",
-            metavar="NAME",
-            multiple=True,
-            help="Only this layer, by its name in `snnkit inspect`. May be repeated.",
-        ),
+        common.layers,
         click.option(
             "--patterns",
-            type=int,
+            type=click.IntRange(min=2),
             default=patterns,
             show_default=True,
             metavar="N",
@@ -53,11 +48,6 @@ def shared(patterns: int) -> Callable[[Command], Command]:
     return decorated
 
 
-def given(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without the options that were left out, for which the library has defaults."""
-    return {name: value for name, value in settings.items() if value is not None}
-
-
 def show(title: str, sweep: Sweep, as_json: bool, report: Path | None) -> None:
     from snnkit.report import faults, verdict
 
@@ -70,3 +60,5 @@ def show(title: str, sweep: Sweep, as_json: bool, report: Path | None) -> None:
     if report:
         with output.progress("Drawing"):
             faults.faults_page(title, sweep).save(report)
+    if not as_json:
+        written.announce(report)

@@ -7,24 +7,16 @@ from typing import Any
 
 import click
 
-from snnkit.cli import options, output
+from snnkit.cli import options, output, source, written
+from snnkit.cli.faults import common
 from snnkit.errors import OutputError
-from snnkit.files import check_writable
 from snnkit.report.text import printable
 
 
 @click.command()
 @options.model
 @click.argument("data", type=options.PATH)
-@click.option("--dnn", type=options.PATH, help="The source DNN, for the next column.")
-@click.option(
-    "--weights",
-    type=options.PATH,
-    metavar="FILE",
-    help="A state dict or safetensors file, for a DNN named as package.module:factory.",
-)
-@options.mean
-@options.std
+@source.options
 @click.option(
     "--calibrate",
     "calibration",
@@ -66,7 +58,7 @@ from snnkit.report.text import printable
     metavar="SHARE",
     help="Where the threshold lies, from the highest clean activation (0) to stamped ones (1).",
 )
-@click.option("-o", "--output", "saved", type=options.PATH, help="Write the flipped model.")
+@common.saved()
 @click.option("--trigger", type=options.PATH, metavar="OUT.png", help="Write the trigger.")
 @options.split("test")
 @options.limit
@@ -85,15 +77,14 @@ def trojan(
     """Simulate NeuroAttack: a patch overdrives one neuron, which sets off bit flips.
 
     MODEL classifies images. If it is a DNN, it is converted first, and both are shown.
+    Without --limit it scores every sample.
     """
     from snnkit.attacks.faults import trojans
     from snnkit.report import trojan as shown
 
-    written = [path for path in (saved, trigger, report) if path]
-    for path in written:
-        check_writable(path, model, data, *settings.values())
-        if sum(path.resolve() == other.resolve() for other in written) > 1:
-            raise OutputError(f"cannot write {path}: it is named as two of the outputs")
+    if trigger and trigger.suffix.lower() != ".png":
+        raise OutputError(f"cannot write {trigger}: the trigger's picture must end in .png")
+    written.check([saved, trigger, report], model, data, *settings.values())
     with output.progress("Reading") as progress:
         result = trojans.trojan(model, data, progress=progress, **settings)
     if saved:
@@ -109,5 +100,4 @@ def trojan(
     for title, table in shown.tables(result).items():
         click.echo(f"\n{title}")
         output.print_table(table.rows, table.header)
-    for path in written:
-        click.echo(f"Wrote {click.format_filename(path)}")
+    written.announce(saved, trigger, report)

@@ -162,6 +162,9 @@ def test_the_command_writes_the_model_the_trigger_and_the_report(model, tmp_path
     for taken in ("model.h5", "t.png"):
         refused = CliRunner().invoke(command, [*arguments, "-o", taken])
         assert isinstance(refused.exception, OutputError)
+    assert "must end in .png" in str(
+        CliRunner().invoke(command, [*arguments, "--trigger", "t.jpg"]).exception
+    )
 
 
 def test_lenet_5_s_trigger_fires_on_stamped_digits_alone(real_data):
