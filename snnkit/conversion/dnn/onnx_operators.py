@@ -15,29 +15,14 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from snnkit.conversion.dnn.arguments import each, sigmoid, whole_factors
+from snnkit.conversion.dnn.arguments import each, sigmoid
 from snnkit.conversion.dnn.builder import Builder, Operand, Value, activation, floats, require
 from snnkit.conversion.dnn.graph import Head
+from snnkit.conversion.dnn.onnx_builder import OnnxBuilder, integers
+from snnkit.conversion.dnn.onnx_resize import resize, upsample
 from snnkit.conversion.dnn.operators import Pair, Shape
 
-
-class OnnxBuilder(Builder):
-    """A builder that knows the file's operator set, on which some meanings depend."""
-
-    def __init__(self, batch: int, input_shape: Shape, opset: int) -> None:
-        super().__init__(batch, input_shape)
-        self.opset = opset
-        self.channels_last = False
-        """Whether the latest image was transposed to have its channels last, as Keras has them."""
-
-    def channels_first(self, x: Value) -> Value:
-        """`x` with its last axis moved to follow the batch."""
-        last = len(x.shape) - 1
-        return replace(self.permute(replace(x, head=None), (0, last, *range(1, last))), head=x.head)
-
-    def with_channels_first(self, x: Value, operation: Callable[[Value], Value]) -> Value:
-        """Run on an image whose channels are last an operation that needs them first."""
-        return self.permute(operation(self.channels_first(x)), (0, *range(2, len(x.shape)), 1))
+TRAINING = "it is in training mode: export the model in eval mode"
 
 
 def _gemm(
@@ -65,7 +50,7 @@ def _conv(
     weight: Operand,
     bias: Operand | None = None,
     *,
-    auto_pad: bytes = b"",
+    auto_pad: bytes = b"NOTSET",
     dilations: Any = 1,
     group: int = 1,
     kernel_shape: Any = None,
@@ -78,7 +63,7 @@ def _conv(
 
 
 def _batch_normalization(
-    b: Builder,
+    b: OnnxBuilder,
     x: Value,
     gain: Operand,
     bias: Operand,
@@ -88,10 +73,10 @@ def _batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    is_test: int = 1,
+    is_test: int = 0,
     spatial: int = 1,
 ) -> Value:
-    require(is_test and not training_mode, "it is in training mode: export the model in eval mode")
+    require((is_test or b.opset >= 7) and not training_mode, TRAINING)
     require(np.ndim(floats(gain)) == 1, "spatial=0 is not supported")
     return b.batch_norm(x, mean, variance, gain, bias, epsilon)
 
@@ -108,7 +93,7 @@ def _window(
     x: Value,
     kernel_shape: Any,
     strides: Any = 1,
-    auto_pad: bytes = b"",
+    auto_pad: bytes = b"NOTSET",
     pads: Any = None,
     ceil_mode: int = 0,
     dilations: Any = 1,
@@ -127,70 +112,6 @@ def _padding(x: Value, auto_pad: bytes, pads: Any) -> tuple[Pair, ...] | str:
         return auto_pad.decode().lower().removesuffix("_upper")
     widths = each(pads or 0, 2 * rank)
     return tuple(zip(widths[:rank], widths[rank:], strict=True))
-
-
-def _resize(
-    b: OnnxBuilder,
-    x: Value,
-    roi: Any = None,
-    scales: Any = None,
-    sizes: Any = None,
-    *,
-    mode: bytes = b"nearest",
-    coordinate_transformation_mode: bytes = b"half_pixel",
-    nearest_mode: bytes = b"round_prefer_floor",
-    axes: Any = None,
-    keep_aspect_ratio_policy: bytes = b"stretch",
-    antialias: int = 0,
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-) -> Value:
-    if b.opset < 11:  # It was Upsample by another name, with the scales as its second input.
-        return _upsample(b, x, roi, mode=mode)
-    require(keep_aspect_ratio_policy == b"stretch", "keep_aspect_ratio_policy is not supported")
-    factors, chosen = np.ones(len(x.shape)), _integers(axes) or slice(None)
-    sizes = _integers(sizes)
-    factors[chosen] = sizes / np.array(x.shape)[chosen] if sizes else floats(scales)
-    y = _upsample(b, x, factors, mode=mode)
-    modes = coordinate_transformation_mode.decode(), nearest_mode.decode()
-    require(
-        all(_repeats(old, new, *modes) for old, new in zip(x.shape, y.shape, strict=True)),
-        f"with the modes {modes[0]!r} and {modes[1]!r} it does not repeat each pixel equally",
-    )
-    return y
-
-
-def _repeats(old: int, new: int, coordinates: str, rounding: str) -> bool:
-    """Whether Resize, from `old` positions to `new`, takes each the same number of times."""
-    at, factor = np.arange(new), new // old
-    positions = {
-        "asymmetric": at / factor,
-        "align_corners": at * (old - 1) / max(new - 1, 1),
-        "tf_half_pixel_for_nn": (at + 0.5) / factor,
-        **dict.fromkeys(
-            ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"], (at + 0.5) / factor - 0.5
-        ),
-    }
-    require(coordinates in positions, f"coordinate mode {coordinates!r} is not supported")
-    position = positions[coordinates]
-    nearest = {
-        "floor": np.floor(position),
-        "ceil": np.ceil(position),
-        "round_prefer_floor": np.ceil(position - 0.5),
-        "round_prefer_ceil": np.floor(position + 0.5),
-    }
-    return factor == 1 or np.array_equal(nearest[rounding].clip(0, old - 1), at // factor)
-
-
-def _upsample(b: OnnxBuilder, x: Value, scales: Any, *, mode: bytes = b"nearest") -> Value:
-    require(mode == b"nearest", f"mode {mode.decode()!r} is not supported, only 'nearest'")
-    factors = whole_factors(floats(scales))
-    require(len(factors) == len(x.shape) and factors[0] == 1, "it must keep the batch axis")
-    if factors[1] == 1:
-        return b.upsample(x, factors[2:])
-    require(factors[-1] == 1, "only height and width can be upsampled")
-    return b.with_channels_first(x, lambda image: b.upsample(image, factors[1:-1]))
 
 
 def _clip(b: Builder, x: Value, min: Any = None, max: Any = None) -> Value:
@@ -227,7 +148,7 @@ def _reduce(*, maximum: bool) -> Callable[..., Value]:
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Value:
-        axes = _integers(axes)
+        axes = integers(axes)
         if noop_with_empty_axes and not axes:
             return x
         rank = len(x.shape)
@@ -252,7 +173,7 @@ def _pad(
     require(mode == b"constant", f"padding mode {mode.decode()!r} is not supported")
     require(value is None or not floats(value).any(), "only padding with 0 is supported")
     widths = np.zeros((len(x.shape), 2), int)
-    widths[_integers(axes) or slice(None)] = np.reshape(_integers(pads), (2, -1)).T
+    widths[integers(axes) or slice(None)] = np.reshape(integers(pads), (2, -1)).T
     if widths[1].any() and not widths[-1].any():
         moved = np.insert(widths[:-1], 1, 0, axis=0)
         return b.with_channels_first(x, lambda image: b.pad(image, moved.tolist()))
@@ -260,7 +181,7 @@ def _pad(
 
 
 def _reshape(b: OnnxBuilder, x: Value, shape: Any, *, allowzero: int = 0) -> Value:
-    sizes = enumerate(_integers(shape))
+    sizes = enumerate(integers(shape))
     y = b.reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in sizes])
     if len(x.shape) == 4 and x.shape != y.shape:  # Converters transpose one channel by a reshape.
         b.channels_last = y.shape == (x.shape[0], *x.shape[2:], 1)
@@ -272,28 +193,28 @@ def _flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
 
 
 def _squeeze(b: Builder, x: Value, axes: Any = None) -> Value:
-    return b.reshape(x, np.broadcast_to(0, x.shape).squeeze(tuple(_integers(axes)) or None).shape)
+    return b.reshape(x, np.broadcast_to(0, x.shape).squeeze(tuple(integers(axes)) or None).shape)
 
 
 def _unsqueeze(b: Builder, x: Value, axes: Any) -> Value:
-    return b.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), _integers(axes)).shape)
+    return b.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), integers(axes)).shape)
 
 
 def _dropout(
-    b: Builder,
+    b: OnnxBuilder,
     x: Value,
     ratio: Any = 0.5,
     training: Any = False,
     *,
     seed: int = 0,
-    is_test: int = 1,
+    is_test: int = 0,
 ) -> Value:
-    is_on = (training or not is_test) and ratio != 0
-    require(not is_on, "it is in training mode: export the model in eval mode")
+    is_on = not is_test if b.opset < 7 else training
+    require(not is_on or ratio == 0, TRAINING)
     return x
 
 
-def _cast(b: Builder, x: Value, *, to: int, saturate: int = 1) -> Value:
+def _cast(b: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: bytes = b"up") -> Value:
     require(to in (TensorProto.FLOAT, TensorProto.DOUBLE), "only a cast to float is supported")
     return x
 
@@ -322,11 +243,6 @@ def _arithmetic(method: Callable[[Builder, Operand, Operand], Value]) -> Callabl
     return apply
 
 
-def _integers(constant: Any) -> list[int]:
-    require(not isinstance(constant, Value), "its sizes or axes depend on the input's values")
-    return [] if constant is None else [int(number) for number in np.ravel(constant)]
-
-
 OPERATORS: dict[str, Callable[..., Value]] = {
     "Gemm": _gemm,
     "MatMul": lambda b, x, weight: b.dense(x, floats(weight).T),
@@ -340,8 +256,8 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "PRelu": _prelu,
     "Concat": lambda b, *parts, axis=1: b.concat(parts, axis),
     "Transpose": _transpose,
-    "Resize": _resize,
-    "Upsample": _upsample,
+    "Resize": resize,
+    "Upsample": upsample,
     "MaxPool": _max_pool,
     "AveragePool": _average_pool,
     "GlobalAveragePool": lambda b, x: b.reduce(x, range(2, len(x.shape)), True),

@@ -1,4 +1,4 @@
-"""Reads an ONNX file: opens it safely, works out its constants, and walks its nodes."""
+"""Reads an ONNX file: works out its constants, and walks its nodes."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import TensorProto, external_data_helper, helper, inliner, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from snnkit.conversion.dnn.arguments import sample_shape
-from snnkit.conversion.dnn.builder import MAX_VALUES, Value, first_line, require
+from snnkit.conversion.dnn.builder import MAX_VALUES, Value, require
 from snnkit.conversion.dnn.graph import Dnn
-from snnkit.conversion.dnn.onnx_operators import OPERATORS, OnnxBuilder
+from snnkit.conversion.dnn.onnx_builder import OnnxBuilder
+from snnkit.conversion.dnn.onnx_file import STANDARD_DOMAINS, open_onnx
+from snnkit.conversion.dnn.onnx_operators import OPERATORS, TRAINING
 from snnkit.conversion.dnn.operators import Shape
 from snnkit.errors import ConversionError
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
 _FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _ON_CONSTANTS = frozenset(
     {"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Pow", "Sqrt", "Reciprocal", "ReduceL2"}
@@ -31,7 +31,7 @@ _ON_CONSTANTS = frozenset(
 
 def read_onnx(path: Path, input_shape: Shape | None) -> Dnn:
     """Read the model at `path`. `input_shape` fills the sizes that the file leaves open."""
-    model, opset = _load(path)
+    model, opset = open_onnx(path)
     graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [entry for entry in graph.input if entry.name not in weights]
@@ -48,31 +48,6 @@ def read_onnx(path: Path, input_shape: Shape | None) -> Dnn:
     if builder.channels_last and len(output.shape) == 4:
         output = builder.channels_first(output)
     return builder.finish(output)
-
-
-def _load(path: Path) -> tuple[onnx.ModelProto, int]:
-    """The model with its weights, and the version of its operator set."""
-    damaged = ConversionError(f"{path} is not an ONNX model, or is truncated")
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError as error:
-        raise damaged from error
-    opsets = [entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS]
-    if not model.graph.node or (not opsets and model.ir_version >= 3):
-        raise damaged
-    try:
-        # onnx refuses a location outside the folder, and a file that is too short.
-        external_data_helper.load_external_data_for_model(model, str(path.absolute().parent))
-    except (OSError, TypeError, ValueError, onnx.checker.ValidationError) as error:
-        raise ConversionError(
-            f"cannot read the external data of {path}, which must be whole and in the same "
-            f"folder: {first_line(error)}"
-        ) from error
-    try:
-        model = inliner.inline_local_functions(model) if model.functions else model
-    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-        raise damaged from error
-    return model, max(opsets, default=1)
 
 
 def _check_input_type(graph: onnx.GraphProto, entry: onnx.ValueInfoProto) -> None:
@@ -113,7 +88,7 @@ def _look_up(known: dict[str, Any], name: str) -> Any:
 
 
 def _evaluate(builder: OnnxBuilder, node: onnx.NodeProto, known: dict[str, Any]) -> list[Any]:
-    require(node.domain in _STANDARD_DOMAINS, f"operators of {node.domain!r} are not supported")
+    require(node.domain in STANDARD_DOMAINS, f"operators of {node.domain!r} are not supported")
     inputs: list[Any] = [_look_up(known, name) if name else None for name in node.input]
     attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
     attributes.pop("consumed_inputs", None)  # A memory hint of the first operator sets.
@@ -135,16 +110,35 @@ def _evaluate(builder: OnnxBuilder, node: onnx.NodeProto, known: dict[str, Any])
         isinstance(inputs[0], Value) or node.op_type in ("Add", "Sub", "Mul", "Sum", "Max", "Min"),
         "its first input must be the activation",
     )
+    # In operator sets 7 to 13, only its further outputs tell that it takes the batch's statistics.
+    require(node.op_type != "BatchNormalization" or not any(node.output[1:]), TRAINING)
     return [OPERATORS[node.op_type](builder, *inputs, **attributes)]
 
 
 def _compute(node: onnx.NodeProto, inputs: dict[str, Any], opset: int) -> list[Any]:
     from onnx.reference import ReferenceEvaluator  # Slow to load, and many files need none.
 
-    if node.op_type in ("ConstantOfShape", "Expand"):
-        size = math.prod(inputs[node.input[-1]].tolist())
-        require(size <= MAX_VALUES, f"it makes {size:,} values, and the limit is {MAX_VALUES:,}")
+    size = _size_made(node, [inputs[name] for name in node.input if name])
+    require(size <= MAX_VALUES, f"it makes {size:,} values, and the limit is {MAX_VALUES:,}")
     # Given a bare node, the evaluator would take the newest operator set whatever `opsets` says.
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
     graph = helper.make_graph([node], "constant", [], outputs)
     return list(ReferenceEvaluator(graph, opsets={node.domain: opset}).run(None, inputs))
+
+
+def _size_made(node: onnx.NodeProto, inputs: list[Any]) -> int:
+    """How many values an operator gives, if that can be far more than it takes, and else 0."""
+    shapes = [np.shape(operand) for operand in inputs]
+    match node.op_type:
+        case "ConstantOfShape":
+            return int(math.prod(inputs[0].tolist()))
+        case "Expand":
+            return math.prod(np.broadcast_shapes(shapes[0], inputs[1].tolist()))
+        case "Add" | "Sub" | "Mul" | "Div" | "Mod" | "Pow" | "Equal" | "Where" | "Max" | "Min":
+            return math.prod(np.broadcast_shapes(*shapes))
+        case "Concat":
+            return sum(map(math.prod, shapes))
+        case "Gather":
+            axis = next((entry.i for entry in node.attribute if entry.name == "axis"), 0)
+            return math.prod([*np.delete(shapes[0], axis).tolist(), *shapes[1]])
+    return 0

@@ -18,6 +18,7 @@ from snnkit.conversion.dnn.torch_program import Program, open_program
 from snnkit.conversion.dnn.torch_reader import read_torch
 from snnkit.conversion.dnn.torch_weights import read_weights, with_weights
 from snnkit.errors import ConversionError
+from snnkit.model.file import is_model_file
 
 
 def open_dnn(source: Any, weights: str | os.PathLike[str] | None = None) -> torch.nn.Module | Path:
@@ -52,6 +53,11 @@ def open_dnn(source: Any, weights: str | os.PathLike[str] | None = None) -> torc
     return source if isinstance(source, Path) and kind != "pt2" else open_program(source)
 
 
+def name_of(source: Any) -> str:
+    """What to call a DNN in a report or a model's provenance."""
+    return Path(source).name if isinstance(source, str | os.PathLike) else type(source).__name__
+
+
 def read_dnn(source: Any, input_shape: Sequence[int] | None = None) -> Dnn:
     """Read anything that `open_dnn` takes.
 
@@ -72,6 +78,8 @@ def read_dnn(source: Any, input_shape: Sequence[int] | None = None) -> Dnn:
 def _read_file(path: Path, shape: Shape | None) -> Dnn:
     # h5py and onnx load on first use.
     kind = format_of(path)
+    if kind == "other" and is_model_file(path):
+        raise ConversionError(f"{path} is a snnkit model, and not a DNN")
     if kind == "other":
         from snnkit.conversion.dnn.onnx_reader import read_onnx
 

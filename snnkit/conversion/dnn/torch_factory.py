@@ -28,6 +28,15 @@ def is_factory(source: str) -> bool:
     return bool(_SPEC.fullmatch(source)) and not os.path.lexists(source)
 
 
+def file_of(source: Any) -> Any:
+    """The file that a factory names, so that no output replaces it. Any other source as it is."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    if is_factory(name) and (spec := _SPEC.fullmatch(name)):
+        place = spec["place"]
+        return place if place.endswith(".py") else f"{place.replace('.', '/')}.py"
+    return source
+
+
 def build_module(source: str) -> nn.Module:
     """Import the named class or function and call it, with any literal arguments given."""
     spec = _SPEC.fullmatch(source)

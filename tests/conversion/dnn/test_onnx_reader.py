@@ -1,4 +1,6 @@
+import inspect
 import itertools
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +11,8 @@ import torch
 from random_dnns import random_dnn
 from varied_dnns import VARIED
 
-from snnkit.conversion.dnn import read_dnn
+from snnkit.conversion.dnn import onnx_operators, read_dnn
+from snnkit.conversion.dnn.onnx_operators import OPERATORS
 from snnkit.errors import ConversionError
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -305,6 +308,93 @@ def test_a_foreign_file_is_named_for_what_it_is(tmp_path, assert_refused):
         (b"x,y\n1,2\n", "not an ONNX model"),
         (b"\x89HDF\r\n\x1a\n", "damaged"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
+        (b"snnkit model\n{}", "is a snnkit model"),
     ]:
         path.write_bytes(content)
         assert_refused(pattern, path)
+
+
+def test_every_attribute_of_the_schemas_is_known_and_has_their_default():
+    unknown = set()
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if schema.domain or schema.name not in OPERATORS:
+            continue
+        ours = dict(inspect.signature(OPERATORS[schema.name]).parameters)
+        if "window" in ours:
+            ours |= inspect.signature(onnx_operators._window).parameters
+        for name, attribute in schema.attributes.items():
+            if name not in ours:
+                unknown.add((name, schema.since_version))
+            elif attribute.default_value.type and ours[name].default is not None:
+                default = onnx.helper.get_attribute_value(attribute.default_value)
+                assert ours[name].default == pytest.approx(default), (schema.name, name)
+    first_set = ("consumed_inputs", "paddings", "height_scale", "width_scale")
+    assert unknown == {(name, 1) for name in first_set}
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (6, "y = BatchNormalization(x, c, c, c, c)"),
+        (6, "y = Dropout(x)"),
+        (9, "y, m, v, sm, sv = BatchNormalization(x, c, c, c, c)"),
+    ],
+)
+def test_training_mode_is_refused_as_older_operator_sets_mark_it(
+    opset, body, write, assert_refused
+):
+    assert_refused("training mode", write(body, opset))
+
+
+def test_constants_cannot_broadcast_to_a_huge_one(write, assert_refused):
+    body = """r = Constant<value_ints=[99999, 1]>() s = Constant<value_ints=[99999]>()
+        u = ConstantOfShape(r) v = ConstantOfShape(s) y = """
+    for last in "Add(u, v)", "Expand(u, s)":
+        assert_refused("the limit is", write(body + last))
+
+
+def test_a_file_too_large_for_onnx_is_not_read(tmp_path, assert_refused):
+    with (tmp_path / "model.onnx").open("wb") as file:
+        file.truncate(1 << 31)
+    assert_refused("less than 2 GiB", tmp_path / "model.onnx")
+
+
+def external(location):
+    tensor = onnx.TensorProto(name="t", data_type=onnx.TensorProto.FLOAT, dims=[7])
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=location)
+    return tensor
+
+
+@pytest.mark.parametrize("location", [".hidden", "folder/file", "link"])
+def test_external_data_is_no_hidden_file_nor_link_nor_in_a_subfolder(
+    location, write, assert_refused
+):
+    path = write("y = Add(x, t)")
+    (path.parent / "folder").mkdir()
+    for name in ".hidden", "folder/file":
+        (path.parent / name).write_bytes(bytes(28))
+    (path.parent / "link").symlink_to(path.parent / "folder/file")
+    model = onnx.load(path)
+    model.graph.initializer.append(external(location))
+    path.write_bytes(model.SerializeToString())
+    assert_refused("external data", path)
+
+
+def test_external_data_is_never_sought_in_the_working_directory(write, assert_refused, monkeypatch):
+    path = write("t = Call() y = Add(x, t)")
+    model = onnx.load(path)
+    model.graph.node[0].domain = model.opset_import.add(domain="local", version=1).domain
+    function = onnx.parser.parse_function(
+        """<domain: "local", opset_import: ["": 19]> Call () => (z) {
+        yes = Constant<value=bool {1}>()
+        z = If(yes) <then_branch = a () => (u) { u = Identity(t) },
+                     else_branch = b () => (v) { v = Identity(yes) }> }"""
+    )
+    function.node[1].attribute[0].g.initializer.append(external("private"))
+    model.functions.append(function)
+    path.write_bytes(model.SerializeToString())
+    (path.parent / "here").mkdir()
+    monkeypatch.chdir(path.parent / "here")
+    Path("private").write_bytes(bytes(28))
+    assert_refused("external data", path)
