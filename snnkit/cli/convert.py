@@ -123,11 +123,12 @@ def convert(dnn: Path, calibration: Path, as_json: bool, **settings: Any) -> Non
 
     --report shows where accuracy is lost, and is written even if no coding is accurate enough.
     """
-    from snnkit.report import conversion  # torch is slow to load
+    from snnkit.conversion.dnn.torch_factory import file_of  # torch is slow to load
+    from snnkit.report import conversion
 
     path = settings.pop("output")
     settings["finetune"] = settings.pop("epochs") or settings["finetune"]
-    check_writable(path, dnn, calibration, settings["weights"])
+    check_writable(path, file_of(dnn), calibration, settings["weights"])
     if (report := settings["report"]) and report.resolve() == path.resolve():
         raise OutputError(f"cannot write {path}: it is named as both the model and the report")
     with output.progress("Reading") as progress:
@@ -173,6 +174,8 @@ def print_comparison(facts: Mapping[str, Any]) -> None:
         f"Measured on {facts['held_out_samples']:,} held-out samples. "
         f"The tolerance is a loss bound of {facts['tolerance']:g}%."
     )
+    if "accuracy" in facts:
+        click.echo("If the DNN was trained on these samples, both will score less on new ones.")
 
 
 def _cells(figures: Mapping[str, Any], columns: Sequence[str]) -> list[object]:

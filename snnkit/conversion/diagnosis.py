@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from snnkit.conversion.coding import Coding
+from snnkit.conversion.calibration import MIN_SAMPLES
 from snnkit.conversion.layerwise import LayerFinding, examine
 from snnkit.conversion.trials import Bench, Trial
 from snnkit.datasets import Dataset
@@ -25,6 +24,10 @@ _EXAMINED_SPIKES = 1 << 26
 _EXAMINED_SAMPLES = (4, 256)
 _PLENTY = 2000
 """Held-out samples from which more would hardly tighten the bound."""
+_SCANT = MIN_SAMPLES // 2
+"""Fewer held-out samples than this prove nothing, and show no output's spread."""
+_FAITHFUL = 0.01
+"""The relative error below which a graded layer is not to blame."""
 _RANGING = 256
 """Fewer fitted samples miss the top of a neuron's range, which no number of steps mends."""
 _LONG = 256
@@ -44,16 +47,11 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """Of `best`, among `trials`. Nothing is run until it is asked for."""
+    """Of the `best` trial. Nothing is run until it is asked for."""
 
     bench: Bench
     best: Trial
-    trials: Sequence[Trial]
     tolerance: float
-
-    @classmethod
-    def of(cls, bench: Bench, best: Trial, trials: Sequence[Trial], tolerance: float) -> Diagnosis:
-        return cls(bench, best, tuple(trials), tolerance)
 
     @property
     def passes(self) -> bool:
@@ -84,14 +82,9 @@ class Diagnosis:
     @cached_property
     def cause(self) -> Cause:
         """What does most to keep the network from the tolerance."""
-        data, result = self.bench.data, self.best.comparison
-        flips = 1 - (result.agreement or 0)
-        unproven = not self._holds_values and len(data.held_out) < _PLENTY
-        few_flips = flips <= max(2 * self.tolerance / 100, 1 / len(data.held_out))
-        near_exact = result.output_error <= _NEAR_EXACT * self.tolerance / 100
-        if unproven and few_flips and near_exact and not data.outlier:
-            what = "the outputs are near exact, but too few samples are held out to prove it"
-            return Cause("samples", None, what, "give more samples, of every class")
+        data = self.bench.data
+        if not data.outlier and (blameless := self._blameless()):
+            return blameless
         source = self.diverging
         if source.inherited > sum(source.own.values()):
             earlier = self.layers[: self.layers.index(source)]
@@ -104,23 +97,56 @@ class Diagnosis:
         cramped = self.best.fit.headroom > 2 and kind in ("resolution", "weights", "input")
         if source.overflows or (cramped and self.best.coding.input == "graded"):
             kind = "overflow"
-        return Cause(
-            kind, source.name, *_explained(kind, source, self.best.coding, len(data.fitted))
-        )
+        return Cause(kind, source.name, *_explained(kind, source, self.best, len(data.fitted)))
+
+    def _blameless(self) -> Cause | None:
+        """The cause, if it lies in the samples or in the DNN's outputs, and in no layer."""
+        if self._unproven():
+            what = "the outputs are near exact, but too few samples are held out to prove it"
+            return Cause("samples", None, what, "give more samples")
+        coding, worst = self.best.coding, max(layer.error for layer in self.layers)
+        steps_may_help = coding.kind == "rate" or coding.input != "graded"
+        if worst >= (_FAITHFUL / 10 if steps_may_help else _FAITHFUL):
+            return None
+        close = f"no layer is off by more than {_percent(worst)}"
+        if self._holds_values:
+            what = f"{close}, but an output varies too little for that"
+            return Cause("spread", None, what, "raise --tolerance")
+        return Cause("ties", None, f"{close}, but decisions are near ties", "raise --tolerance")
+
+    def _unproven(self) -> bool:
+        """Whether more samples would show the network to be within the tolerance."""
+        result, count = self.best.comparison, len(self.bench.data.held_out)
+        allowed, near_exact = 2 * self.tolerance / 100, _NEAR_EXACT * self.tolerance / 100
+        flips = 0 if result.agreement is None else 1 - result.agreement
+        if count >= _PLENTY or flips > max(allowed, 1 / count):
+            return False
+        if count < _SCANT:
+            return self.layers[-1].error <= near_exact
+        if self._holds_values:
+            return result.worst_output is not None and result.output_error <= allowed
+        return result.output_error <= near_exact
 
     def explanation(self) -> str:
         """Where the network leaves the DNN and why, and what to try, in one line."""
-        cause = self.cause
+        cause, advice = self.cause, self.cause.advice
+        if cause.kind != "samples" and self._may_be_logits:
+            logits = "if the outputs are logits, give --task classification"
+            advice = f"{advice}; {logits}" if cause.layer else logits
         if cause.layer is None:
-            return f"{cause.what}; {cause.advice}"
+            return f"{cause.what}; {advice}"
         first = self.diverging
         where = "where" if cause.layer == first.name else f"from an error in {cause.layer!r}, where"
-        held = self.bench.task.name == "classification" and self._holds_values
-        logits = "; if the outputs are logits, give --task classification" if held else ""
         return (
-            f"it first diverges at layer {first.name!r} ({first.error:.1%} error), "
-            f"{where} {cause.what}; {cause.advice}{logits}"
+            f"it first diverges at layer {first.name!r} ({_percent(first.error)} error), "
+            f"{where} {cause.what}; {advice}"
         )
+
+    @property
+    def _may_be_logits(self) -> bool:
+        """Whether the decisions hold, and only a guess at the task asks for the values too."""
+        agrees = (self.best.comparison.agreement or 0) >= 1 - 2 * self.tolerance / 100
+        return agrees and self.bench.task.name == "classification" and self._holds_values
 
     @cached_property
     def _holds_values(self) -> bool:
@@ -159,7 +185,7 @@ class Diagnosis:
     def guessing(self) -> str | None:
         """Say so if the DNN itself is at chance on the labels, as a copy of it will be too."""
         data, score = self.bench.data, self.best.comparison.dnn_accuracy
-        if score is None or len(data.held_out) < 16:
+        if score is None or len(data.held_out) < _SCANT:
             return None
         labels = np.asarray(data.held_out.labels)
         commonest = np.bincount(labels).max() / len(labels)
@@ -175,39 +201,38 @@ class Diagnosis:
             return None
         low, high = data.bounds[0].min(), data.bounds[1].max()
         return (
-            f"the DNN itself scores {score:.1%} on the labels, little better than chance; the data "
-            f"runs from {low:.4g} to {high:.4g}: check that it is scaled as in training (--mean, "
-            "--std; --std 255 turns 0..255 into 0..1), and the order of its channels and classes"
+            f"the DNN itself scores {score:.1%}, near chance, on data from {low:.4g} to "
+            f"{high:.4g}; check --mean and --std, and the order of channels and classes"
         )
 
     def doubts(self) -> list[str]:
         """One line for each reason not to trust the network. If there is none, nothing is run."""
         found = [self.guessing] if self.guessing else []
         if not self.passes:
-            found.append(
-                f"{self.best.coding} is not sure to be within the tolerance, {self.goal}: "
-                f"{self.explanation()}"
-            )
+            found.append(f"{self.best.coding} may miss the tolerance: {self.explanation()}")
         return found
 
     def warn(self) -> None:
         for doubt in self.doubts():
-            warnings.warn(doubt, SnnkitWarning, stacklevel=3)
+            warnings.warn(doubt, SnnkitWarning, stacklevel=4)  # the caller of `snnkit.convert`
+
+    def failure(self) -> str:
+        """Why `auto` has no network to give."""
+        coding = self.best.coding
+        return (
+            f"no coding is sure of {self.goal}. The best, {coding}, {self.outcome}: "
+            f"{self.explanation()}. --coding {coding.kind} builds it anyway"
+            + (f". Also, {self.guessing}" if self.guessing else "")
+        )
 
 
-def failure(bench: Bench, best: Trial, tolerance: float) -> str:
-    """Why `auto` has no network to give."""
-    found = Diagnosis.of(bench, best, [best], tolerance)
-    return (
-        f"no coding is sure of {found.goal}: the best, {best.coding}, {found.outcome}, and "
-        f"{found.explanation()}; or raise the tolerance, or build it anyway with "
-        f"--coding {best.coding.kind}" + (f". Also, {found.guessing}" if found.guessing else "")
-    )
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= DIVERGED else f"{max(100 * share, 0.001):.2g}%"
 
 
-def _explained(kind: str, layer: LayerFinding, coding: Coding, fitted: int) -> tuple[str, str]:
+def _explained(kind: str, layer: LayerFinding, trial: Trial, fitted: int) -> tuple[str, str]:
     """What a cause is, and the options that lessen it."""
-    graded = "use --coding graded"
+    coding, graded = trial.coding, "use --coding graded"
     longer = graded if coding.steps >= _LONG else f"give more --steps, or {graded}"
     match kind:
         case "clipping":
@@ -221,7 +246,7 @@ def _explained(kind: str, layer: LayerFinding, coding: Coding, fitted: int) -> t
                 return f"a count of at most about {most} is too coarse", f"lower --dthir, {longer}"
             return f"a count of at most {coding.steps} is too coarse", longer
         case "reset":
-            return "the hard reset discards charge", "use --reset soft, or add --finetune"
+            return "the hard reset discards charge", "use --reset soft"
         case "input" if coding.input != "graded":
             what = f"{coding.steps} steps of {coding.input} spikes are too coarse"
             other = "isi or graded" if coding.input == "poisson" else "graded"
@@ -232,8 +257,9 @@ def _explained(kind: str, layer: LayerFinding, coding: Coding, fitted: int) -> t
         case "overflow":
             what = "room against overflow costs precision"
             return what, "leave out the few samples that drive it far harder than the others"
-    rate = f"{graded}, " if coding.kind == "rate" else ""
-    return (
-        "the weights lose too much in rounding",
-        f"{rate}add --finetune, or train the DNN with weight decay",
-    )
+    what = "the weights lose too much in rounding"
+    if coding.kind == "rate":
+        return what, graded
+    if fitted < _SCANT:
+        return what, "give more samples"
+    return what, "retrain the DNN with weight decay" if trial.finetuning else "add --finetune"

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from snnkit.conversion.calibration import MIN_SAMPLES, calibrate, open_inputs
 from snnkit.conversion.choosing import trials_of
 from snnkit.conversion.coding import SIGMA_DELTA, Coding, candidates, check_tolerance
-from snnkit.conversion.diagnosis import Diagnosis, failure
-from snnkit.conversion.dnn.read import open_dnn
+from snnkit.conversion.diagnosis import Diagnosis
+from snnkit.conversion.dnn.read import name_of, open_dnn
 from snnkit.conversion.finetuning import check_epochs
 from snnkit.conversion.front import open_front
 from snnkit.conversion.inputs import on_intensities
 from snnkit.conversion.lowering import lower
 from snnkit.conversion.sigma_delta import delta_coded
+from snnkit.conversion.silencing import silenced
 from snnkit.conversion.slayer import convert_slayer, is_slayer
 from snnkit.conversion.tasks import task_of, with_classes_first
 from snnkit.conversion.trials import Bench, Trial
@@ -106,10 +105,12 @@ def convert(
             f"choosing a coding needs at least {MIN_SAMPLES} samples, got {len(dataset)}; "
             "give more, or name a coding"
         )
+    scaling = {"mean": list(data.encoder.mean), "std": list(data.encoder.std)}
     goal, scaled = goal.standardised(graph, data)
     if input != "graded":
         scaled, data = on_intensities(scaled, data)
-    bench = Bench(scaled, layers if scaled is graph else lower(scaled), data, goal)
+    layers = silenced(layers if scaled is graph else lower(scaled), data)
+    bench = Bench(scaled, layers, data, goal)
 
     def passes(trial: Trial) -> bool:
         return trial.comparison.loss_bound <= tolerance / 100
@@ -142,12 +143,12 @@ def convert(
         trials.append(best)
         if not best.fit.model.sends_changes:
             message = "no layer has enough synapses to gain by sending changes, so all stay graded"
-            warnings.warn(message, SnnkitWarning, stacklevel=2)
-    diagnosis = Diagnosis.of(bench, best, trials, tolerance)
+            warnings.warn(message, SnnkitWarning, stacklevel=3)
+    diagnosis = Diagnosis(bench, best, tolerance)
     if watch:
         watch(diagnosis)
     if coding == "auto" and not (passes(best) or passes_as_logits(best)):
-        raise ConversionError(failure(bench, best, tolerance))
+        raise ConversionError(diagnosis.failure())
     diagnosis.warn()
 
     facts = best.to_dict() | {"within_tolerance": passes(best), "tolerance": tolerance}
@@ -155,10 +156,11 @@ def convert(
         facts |= {"reset": reset, "dthir": best.coding.dthir}
     if best.finetuning:
         facts["finetuning"] = best.finetuning
-    facts |= stream_facts | {
+    facts |= stream_facts | scaling
+    facts |= {
         "task": goal.name,
         "input": best.coding.input,
-        "dnn": Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__,
+        "dnn": name_of(dnn),
         "fitted_samples": len(data.fitted),
         "held_out_samples": len(data.held_out),
         "seed": int(seed),

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import Any
 
 from snnkit import conversion
 from snnkit.conversion.diagnosis import Diagnosis
+from snnkit.conversion.dnn.read import name_of
+from snnkit.conversion.dnn.torch_factory import file_of
 from snnkit.conversion.slayer import is_slayer
 from snnkit.errors import OptionError
 from snnkit.files import PathLike, check_writable
@@ -23,13 +23,12 @@ def convert(dnn: Any, calibration: Any, *, report: PathLike | None = None, **opt
     if report:
         if is_slayer(dnn):
             raise OptionError("a SLAYER module is taken as it is, so there is nothing to report")
-        check_writable(report, dnn, calibration, options.get("weights"))
+        check_writable(report, file_of(dnn), calibration, options.get("weights"))
 
     def watch(diagnosis: Diagnosis) -> None:
         if report:
             from snnkit.report.diagnosis import diagnosis_page  # matplotlib is slow to load
 
-            name = Path(dnn).name if isinstance(dnn, str | os.PathLike) else type(dnn).__name__
-            diagnosis_page(name, diagnosis, options.get("progress")).save(report)
+            diagnosis_page(name_of(dnn), diagnosis, options.get("progress")).save(report)
 
     return conversion.convert(dnn, calibration, watch=watch, **options)

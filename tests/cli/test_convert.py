@@ -129,3 +129,11 @@ def test_sigma_delta_is_set_beside_graded_coding(convert, quick_curves):
     printed = convert("plain", "--coding", "sigma-delta", "--report", "ok.html").stdout
     graded = snnkit.load("net.h5").provenance["graded_operations"]
     assert f"operations a frame, and graded coding {graded:,.0f}." in printed
+
+
+@pytest.mark.parametrize("factory", ["net.py:build", "net:build(3)"])
+@pytest.mark.parametrize("outputs", [["-o", "net.py"], ["-o", "a.h5", "--report", "net.py"]])
+def test_no_output_replaces_the_factorys_file(factory, outputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(main, ["convert", factory, "--calibrate", "x.npz", *outputs])
+    assert "net.py: it is one of the inputs" in result.stderr

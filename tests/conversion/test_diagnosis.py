@@ -146,3 +146,21 @@ def test_clipped_dead_and_unused_neurons_are_counted():
     assert (clipping.clipped, clipping.dead, clipping.unused) == (5, 0, 3)
     starved = diagnosed(net, UNIFORM, steps=2, dthir=64, reset="hard").layers[1]
     assert (starved.clipped, starved.dead, starved.unused) == (0, 5, 3)
+
+
+@pytest.mark.parametrize("task", ["auto", "regression"])
+def test_three_samples_are_blamed_and_not_the_weights(task):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 4))
+    found = diagnosed(net, UNIFORM[:3], coding="graded", task=task)
+    assert found.explanation().endswith(
+        "too few samples are held out to prove it; give more samples"
+    )
+
+
+def test_no_layer_is_blamed_for_an_output_that_hardly_varies():
+    net = chain("a")
+    net.a.bias.data += 1e3
+    found = diagnosed(net, UNIFORM, coding="graded", task="regression")
+    assert not found.passes
+    assert (found.cause.kind, found.cause.layer) == ("spread", None)

@@ -93,3 +93,11 @@ def test_data_that_would_be_clipped_flat_is_refused(task):
     model = converted(task, input="isi", coding="graded", steps=4)
     with pytest.raises(DataError, match="calibrated on"):
         snnkit.evaluate(model, (task[1] * 255, task[2]))
+
+
+def test_the_dnns_mean_and_std_are_recorded_beside_a_spike_code():
+    net = nn.Sequential(nn.Flatten(), nn.Linear(8, 3))
+    x = np.random.default_rng(0).random((40, 2, 2, 2), np.float32)
+    model = snnkit.convert(net, x, input="isi", steps=8, tolerance=100, mean=[0.25, 0.5], std=2)
+    assert model.provenance["mean"] == [0.25, 0.5]
+    assert set(model.provenance["std"]) == {2}

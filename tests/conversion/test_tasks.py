@@ -226,7 +226,7 @@ def test_an_untrained_segmenter_converts_with_a_warning():
     torch.manual_seed(0)
     body = [part for _ in range(7) for part in (nn.Conv2d(8, 8, 3, padding=1), nn.ReLU())]
     dnn = nn.Sequential(nn.Conv2d(1, 8, 1), *body, nn.Conv2d(8, 3, 1))
-    with pytest.warns(SnnkitWarning, match="in each output"):
+    with pytest.warns(SnnkitWarning, match="an output varies too little"):
         model = snnkit.convert(dnn, X)
     assert model.outputs(X) == pytest.approx(answers(dnn), abs=1e-3)
 
