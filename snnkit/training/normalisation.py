@@ -31,6 +31,12 @@ class Normalisation(nn.Module):
         self.register_buffer("batches", torch.zeros((), dtype=torch.long))
         self.register_buffer("started", torch.tensor(False))
 
+    def forget_(self) -> None:
+        """Go back to statistics that leave the weights as they are."""
+        self.mean.zero_()
+        self.variance.fill_(float(self.unit) ** 2)
+        self.batches.zero_()
+
     def folded(self) -> tuple[Tensor, Tensor]:
         """For each channel, the factor for its weights and the offset for its bias."""
         gain = self.unit * self.log_gain.detach().exp() / _spread(self.variance, 1e-12)

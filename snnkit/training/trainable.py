@@ -188,8 +188,9 @@ class Trainable(nn.Module):
         for norm in fresh:
             norm.started.fill_(True)
         for index in range(len(fresh)):
+            # What they saw behind unsettled layers may round their weights to nothing, for good.
             for norm in fresh[index:]:
-                norm.batches.zero_()
+                norm.forget_()
             with torch.no_grad():
                 self.run(spikes)
 
