@@ -26,7 +26,7 @@ SMALLER = {
     "search lenet-snn": "--trials 1 --set input.steps=4 --set training.batch_size=8",
     "search threshold-window": "--trials 1",
     "robustness": "--limit 2",
-    "faults trojan": "--layer 0 --patch 7 --limit 10",
+    "faults trojan": "--patch 7 --limit 10",
     "faults random": "--patterns 2",
     "faults noise": "--patterns 2",
 }
