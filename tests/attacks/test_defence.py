@@ -15,7 +15,7 @@ from snnkit.attacks.defence.candidates import candidates
 from snnkit.attacks.defence.search import Search, Trial, ranked
 from snnkit.cli import main
 from snnkit.datasets.formats import write_recording
-from snnkit.encoding import TimeBins
+from snnkit.encoding import EventFrames, TimeBins
 from snnkit.errors import DataError, OptionError, SnnkitWarning
 from snnkit.events import Recording, make_events
 from snnkit.model import Model, Vote
@@ -160,6 +160,31 @@ def test_a_lif_model_that_votes_is_tuned_towards_its_own_spike_counts(data):
         return finetuned(search, search.trial(filters.chain("baf:t=3ms")), train, 3).network
 
     assert tuned(replace(counting, readout=Vote())) == tuned(counting) != counting.network
+
+
+@pytest.mark.filterwarnings("ignore::snnkit.errors.SnnkitWarning")
+def test_a_converted_model_is_tuned_towards_its_clean_outputs(data):
+    import torch
+
+    from snnkit.attacks.defence.finetuning import finetuned
+
+    torch.manual_seed(0)
+    nn = torch.nn
+    dnn = nn.Sequential(
+        nn.Conv2d(1, 3, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(18, 2)
+    )
+    frames = EventFrames(size=SIZE, window_us=10_000)
+    model = snnkit.convert(dnn.eval(), data, encoder=frames, coding="rate", steps=16)
+    train, validation, *_ = split_data(model, data)
+    search, thinned = (
+        Search(model, validation, [parse("uniform")]),
+        replace(model, filters="baf:t=3ms"),
+    )
+    tuned = finetuned(search, search.trial(thinned.filters), train, 20)
+    before, after = (
+        abs(np.diff(m.outputs(train) - model.outputs(train))).mean() for m in (thinned, tuned)
+    )
+    assert after < 0.7 * before
 
 
 def test_bad_input_is_named(data, tmp_path):
