@@ -10,15 +10,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from snnkit.deploy.hdf5 import DAMAGE, self_contained
 from snnkit.deploy.netx.layers import Layer, build
 from snnkit.errors import ModelFileError, SnnkitError, SnnkitWarning
 from snnkit.files import PathLike
 from snnkit.network import Network, limits
 from snnkit.network.connections import Shape
-
-_MAX_BYTES = 1 << 30
-_MAX_FIELDS = 1 << 16
-_MAX_DEPTH = 4
 
 
 def read(
@@ -31,8 +28,8 @@ def read(
     bias of CUBA neurons, as such networks are made to be reset layer by layer.
     """
     try:
-        with Path(path).open("rb") as stream, h5py.File(stream, "r") as file:
-            tree = _Reader().fields(file)
+        with self_contained(path) as stream, h5py.File(stream, "r") as file:
+            tree = _content(file)
         if not tree.get("layer"):
             raise ModelFileError("it has no layers, so it is not a NetX file")
         layers = [tree["layer"][str(i)] for i in range(len(tree["layer"]))]
@@ -54,7 +51,7 @@ def read(
             facts["steps"] = int(steps / tree["simulation"].get("Ts", 1))
     except SnnkitError as error:
         raise ModelFileError(f"cannot open {path}: {error}") from error
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+    except (*DAMAGE, ArithmeticError) as error:
         reason = getattr(error, "strerror", None) or f"it is not a sound NetX file ({error})"
         raise ModelFileError(f"cannot open {path}: {reason}") from error
     return network, facts
@@ -79,31 +76,10 @@ def _input_shape(layers: list[Layer]) -> Shape:
     return found
 
 
-class _Reader:
-    """Reads groups into dictionaries, with nothing from outside the file and within limits."""
-
-    def __init__(self) -> None:
-        self._bytes_left, self._fields_left = _MAX_BYTES, _MAX_FIELDS
-
-    def fields(self, group: h5py.Group, depth: int = 0) -> dict[str, Any]:
-        self._fields_left -= len(group)
-        if depth > _MAX_DEPTH or self._fields_left < 0:
-            raise ModelFileError("it has more groups than a NetX file does")
-        found = {}
-        for key in group:
-            if not isinstance(group.get(key, getlink=True), h5py.HardLink):
-                raise ModelFileError(f"its field {key!r} is a link")
-            node = group[key]
-            is_group = isinstance(node, h5py.Group)
-            found[key] = self.fields(node, depth + 1) if is_group else self._value(key, node)
-        return found
-
-    def _value(self, key: str, node: h5py.Dataset) -> Any:
-        if node.external or node.is_virtual:
-            raise ModelFileError(f"its field {key!r} is stored outside the file")
-        self._bytes_left -= node.nbytes
-        if self._bytes_left < 0:
-            raise ModelFileError(f"it holds more than {_MAX_BYTES} bytes")
-        if h5py.check_string_dtype(node.dtype):
-            return str(np.ravel(node.asstr()[()])[0])
-        return node[()]
+def _content(node: Any) -> Any:
+    """A group as a dictionary, and a field as its array or its text."""
+    if isinstance(node, h5py.Group):
+        return {key: _content(part) for key, part in node.items()}
+    if h5py.check_string_dtype(node.dtype):
+        return str(np.ravel(node.asstr()[()])[0])
+    return node[()]

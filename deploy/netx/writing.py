@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import warnings
 from typing import Any
 
@@ -25,11 +26,14 @@ def write(network: Network, path: PathLike) -> None:
         layers = _layers(network)
     except NetworkError as error:
         raise OutputError(f"cannot write {path}: {error}") from None
-    with atomic_path(path) as scratch, h5py.File(scratch, "w") as file:
+    buffer = io.BytesIO()  # HDF5 does not survive a write that fails
+    with h5py.File(buffer, "w") as file:
         for index, layer in enumerate(layers):
             for key, value in layer.items():
                 data = np.array([value], "S10") if key == "type" else value
                 file.create_dataset(f"layer/{index}/{key}", data=data, track_times=False)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
 
 
 def _layers(network: Network) -> list[dict[str, Any]]:

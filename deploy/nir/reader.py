@@ -10,6 +10,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
+from snnkit.deploy.hdf5 import DAMAGE, self_contained
 from snnkit.deploy.nir import maps, nodes
 from snnkit.deploy.nir.fitting import Feed, Fitted, fit_output, fit_spiking
 from snnkit.deploy.nir.nodes import kind, naming
@@ -56,7 +57,7 @@ def read(
         dt, origin = _time_step(stored, graph, dt)
         network, fitted = _build(graph, dt, input_levels)
     except (ModelFileError, NetworkError) as error:
-        raise ModelFileError(f"cannot import {path}: {error}") from None
+        raise ModelFileError(f"cannot open {path}: {error}") from None
     report: dict[str, Any] = {"source": Path(path).name, "format": "NIR"}
     report |= {"time_step": dt, "time_step_from": origin}
     for name, fit in fitted.items():
@@ -71,12 +72,15 @@ def _open(path: PathLike) -> Any:
     import nir
 
     try:
-        # Shapes are checked as they are followed: NIR's own check refuses published files.
-        return nir.read(path, type_check=False)
-    except FileNotFoundError:
-        raise ModelFileError("No such file or directory") from None
-    except (OSError, KeyError, ValueError, TypeError, AttributeError, AssertionError) as error:
-        raise ModelFileError(f"it is not a readable NIR graph ({error})") from None
+        with self_contained(path) as stream:
+            # Shapes are checked as they are followed: NIR's own check refuses published files.
+            return nir.read(stream, type_check=False)
+    except AssertionError as error:  # which is how nir refuses, and for a kind it says no more
+        cause = str(error) or "it has a kind of node that this version of nir lacks"
+        raise ModelFileError(f"it is not a readable NIR graph ({cause})") from None
+    except DAMAGE as error:
+        reason = getattr(error, "strerror", None) or f"it is not a readable NIR graph ({error})"
+        raise ModelFileError(reason) from None
 
 
 def _time_step(stored: Any, graph: Any, given: float | None) -> tuple[float, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -60,8 +61,10 @@ def write(network: Network, path: PathLike) -> None:
             raise OutputError(f"NIR cannot hold the bias of {network[name]}: no weights share it")
     if not isinstance(nodes[names[network.output]], nir.Output):
         add("output", nir.Output(np.array(shapes[network.output])), names[network.output])
+    buffer = io.BytesIO()  # HDF5 does not survive a write that fails
+    nir.write(buffer, nir.NIRGraph(nodes, edges, {"dt": DT}, type_check=False))
     with atomic_path(path) as scratch:
-        nir.write(scratch, nir.NIRGraph(nodes, edges, {"dt": DT}, type_check=False))
+        scratch.write_bytes(buffer.getbuffer())
 
 
 def _check_neuron(network: Network, population: Population) -> None:

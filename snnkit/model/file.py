@@ -18,6 +18,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from snnkit.deploy.hdf5 import DAMAGE
 from snnkit.errors import ModelFileError, OutputError, SnnkitError
 from snnkit.files import PathLike, atomic_path
 from snnkit.network.record import Record
@@ -60,7 +61,7 @@ def read(path: PathLike, kind: type[R], kinds: Iterable[type[Record]]) -> R:
             raise ModelFileError(f"it holds no {kind.__name__}")
     except SnnkitError as error:
         raise ModelFileError(f"cannot open {path}: {error}") from error
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
+    except DAMAGE as error:
         reason = getattr(error, "strerror", None) or f"it is malformed ({error})"
         raise ModelFileError(f"cannot open {path}: {reason}") from error
     return record
@@ -69,6 +70,8 @@ def read(path: PathLike, kind: type[R], kinds: Iterable[type[Record]]) -> R:
 def is_model_file(path: PathLike) -> bool:
     """Whether a file starts as a model file does, even if it is cut short."""
     try:
+        if not Path(path).is_file():  # a pipe would block, or lose what is read here
+            return False
         with Path(path).open("rb") as file:
             return bool(start := file.read(len(_MAGIC))) and _MAGIC.startswith(start)
     except OSError:
