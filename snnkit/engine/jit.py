@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -33,9 +35,32 @@ def inlined(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It writes into arrays that it is given."""
     compiled: Any = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # numba finds no folder to write to: compile on each run
-        compiled._cache = _FolderCache(function)  # type: ignore[no-untyped-call]
+    with suppress(RuntimeError, OSError):  # there is no folder to write to: compile on each run
+        compiled._cache = _cache_for(function)
     return cast(Function, compiled)
+
+
+def _cache_for(function: Callable[..., Any]) -> _FolderCache:
+    """Numba tries NUMBA_CACHE_DIR, the package and the user's cache. A container may have none."""
+    with suppress(RuntimeError):
+        return _FolderCache(function)  # type: ignore[no-untyped-call]
+    settings: Any = numba.config
+    chosen, settings.CACHE_DIR = settings.CACHE_DIR, str(_private_folder())
+    try:
+        return _FolderCache(function)  # type: ignore[no-untyped-call]
+    finally:
+        settings.CACHE_DIR = chosen
+
+
+def _private_folder() -> Path:
+    """A temporary folder that no other user can write to, since the cache holds code."""
+    user = os.getuid() if os.name == "posix" else None  # on Windows each has their own anyway
+    folder = Path(tempfile.gettempdir(), f"snnkit-kernels-{user or 0}")
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if user is not None and (found.st_uid != user or found.st_mode & 0o077 or folder.is_symlink()):
+        raise PermissionError(f"{folder} is not private")
+    return folder
 
 
 class _FolderCache(FunctionCache):
@@ -46,6 +71,17 @@ class _FolderCache(FunctionCache):
         own = Path(sys.modules[self._py_func.__module__].__file__ or "").parent
         key = super()._index_key(sig, codegen)  # type: ignore[no-untyped-call]
         return key, _digest(own), _digest(Path(__file__).parent)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):  # such as another user's file
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
+        except OSError:  # a full disk must not fail the run
+            with suppress(OSError):  # the index is written first, and may now name older code
+                Path(self._cache_file._index_path).unlink()
 
 
 @cache
