@@ -5,10 +5,13 @@ Commands import the library inside their functions, so that `--help` is quick.
 
 from __future__ import annotations
 
+import signal
 import sys
+import threading
 import warnings
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
 
 import click
 
@@ -37,10 +40,31 @@ COMMANDS = (
 """Each is the function of that name in the module of that name."""
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which is how a service, a scheduler or `timeout` presses Ctrl-C."""
+
+
+@contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    """By default it would leave scratch files behind, and lose a live stream's outputs."""
+
+    def end(*_: object) -> NoReturn:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():  # which alone has signals
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 class _Commands(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with warnings.catch_warnings():
+            with _ending_on_sigterm(), warnings.catch_warnings():
                 warnings.simplefilter("default", SnnkitWarning)
                 warnings.showwarning = lambda message, *_, **__: print_message("Warning", message)
                 return super().invoke(ctx)
@@ -57,9 +81,12 @@ class _Commands(LazyGroup):
         except MemoryError:
             print_message("Error", "out of memory")
             ctx.exit(1)
+        except _Terminated:
+            print_message("Error", "terminated")
+            ctx.exit(128 + signal.SIGTERM)
         except KeyboardInterrupt:
             print_message("Error", "interrupted")
-            ctx.exit(130)  # as shells report an end by Ctrl-C
+            ctx.exit(128 + signal.SIGINT)  # as shells report an end by a signal
 
 
 @click.group(
@@ -71,4 +98,4 @@ class _Commands(LazyGroup):
 )
 @click.version_option(package_name="snnkit")
 def main() -> None:
-    """From a trained DNN to a spiking network for Loihi 2, through Lava."""
+    """From a trained DNN or event-camera data to a spiking network for Loihi 2, through Lava."""

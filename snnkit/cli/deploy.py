@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,7 +53,7 @@ def deploy(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Run MODEL, and print each decision as it is made.
+    """Run a model, and print each decision as it is made.
 
     An INPUT is a recording of any length, an image, a folder of either, or - for a stream of
     events on stdin: text, DAT, EVT2 or EVT3.
@@ -78,9 +77,6 @@ def deploy(
     elif threat_model:
         raise OptionError("a threat model needs an attack")
     with ExitStack() as stack:
-        # A service or `timeout` ends a live stream by SIGTERM, which must keep its outputs too.
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        stack.callback(signal.signal, signal.SIGTERM, previous)
         writers = [stack.enter_context(writing.mask_files(loaded, masks))] if masks else []
         if overlay:
             check_writable(overlay, model, *inputs)
@@ -97,7 +93,7 @@ def deploy(
         except (KeyboardInterrupt, BrokenPipeError) as error:
             if not tally.windows:
                 raise
-            stop = error  # this is how a live stream ends, so its outputs are kept
+            stop = error  # this, or SIGTERM, is how a live stream ends, so its outputs are kept
     print_message("Throughput", _summary(tally, settings["backend"]))
     if stop:
         raise stop

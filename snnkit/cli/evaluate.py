@@ -34,8 +34,8 @@ def evaluate(model: Path, data: Path, as_json: bool, **settings: Any) -> None:
     """Score a model on labelled data.
 
     DATA is an .npz with x and y, a folder of IDX files, a folder of images or recordings for
-    each class, or an event data set. --filter goes in front of the model's own filters,
-    and --attack in front of them all.
+    each class, or an event data set. --filter goes in front of the model's own filters, and
+    --attack in front of them all.
     """
     with output.progress("Evaluating") as progress:
         result = snnkit.evaluate(model, data, progress=progress, **settings)

@@ -14,9 +14,13 @@ from snnkit.cli import options, output
 @click.command()
 @options.model
 @options.output
-@click.option("--encoder", metavar="SPEC", help="Such as bins:size=34x34,steps=300.")
+@click.option(
+    "--encoder", metavar="SPEC", help="The encoder to attach, such as bins:size=34x34,steps=300."
+)
 @click.option("--input", metavar="SPEC", help="A spike code for images, such as poisson:steps=30.")
-@click.option("--readout", metavar="SPEC", help="sum, last, vote, or mask:threshold=RATE.")
+@click.option(
+    "--readout", metavar="SPEC", help="The readout: sum, last, vote, or mask:threshold=RATE."
+)
 @click.option("--classes", metavar="NAMES", help="The classes' names, with commas between.")
 @options.as_json
 def export(model: Path, classes: str | None, as_json: bool, **settings: Any) -> None:

@@ -17,7 +17,12 @@ from snnkit.cli import options, output
     type=click.Choice(["loihi1", "loihi2"], case_sensitive=False),
     help="The chip to map a model to.  [default: loihi2]",
 )
-@click.option("--data", type=options.PATH, help="Estimate a model's energy and latency on this.")
+@click.option(
+    "--data",
+    type=options.PATH,
+    metavar="DATA",
+    help="Estimate a model's energy and latency on this.",
+)
 @options.split("train")
 @options.limit
 @options.seed

@@ -40,7 +40,9 @@ class SensorSize(click.ParamType):  # type: ignore[type-arg]
 
 
 model = click.argument("model", type=PATH)
-output = click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
+output = click.option(
+    "-o", "--output", type=PATH, metavar="FILE", required=True, help="The file to write."
+)
 
 
 def _usable(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
@@ -69,12 +71,17 @@ limit = click.option(
     "--limit", type=click.IntRange(min=1), metavar="N", help="Use a stratified sample of N."
 )
 seed = click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Random seed."
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Random seed.",
 )
 mean = click.option(
     "--mean", type=Numbers(), help="Subtract this from the input: one number, or one a channel."
 )
-std = click.option("--std", type=Numbers(), help="Then divide by this. The model remembers both.")
+std = click.option("--std", type=Numbers(), help="Then divide by this, likewise.")
 report = click.option(
     "--report", type=PATH, metavar="OUT.html", help="Write a self-contained page with pictures."
 )
@@ -94,7 +101,7 @@ size = click.option(
     "--size",
     type=SensorSize(),
     metavar="WxH",
-    help="The sensor's size.  [default: the file's, or the smallest that holds its events]",
+    help="The sensor's size.  [default: the file's, else the model's, else the smallest that fits]",
 )
 time_unit = click.option(
     "--time-unit",

@@ -42,6 +42,8 @@ def export(
         raise OptionError(f"the output must end in {', '.join(formats.MODULES)} or .h5, got {path}")
     if foreign and (encoder or readout or classes or input):
         raise OptionError(f"{path} would hold no encoder, readout or classes; write a .h5 file")
+    if classes is not None and not all(map(str, classes)):
+        raise OptionError(f"a class's name cannot be empty, got {list(classes)}")
     check_writable(path, model)
     made = attached(as_model(model), encoder, readout, classes, input)
     if foreign:

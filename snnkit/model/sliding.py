@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -71,7 +73,8 @@ def expanded(given: Input, model: Model) -> Sequence[Input]:
     if not isinstance(given, Path) or given.is_file():
         return [given]
     if not given.is_dir():
-        reason = "it is not a regular file; pipe it to -" if given.exists() else "no such file"
+        missing = os.strerror(errno.ENOENT)
+        reason = "it is not a regular file; pipe it to -" if given.exists() else missing
         raise DataError(f"cannot read {given}: {reason}")
     sensor, lanes = model.encoder.sensor, isinstance(stage_of(model), LaneFrames)
 

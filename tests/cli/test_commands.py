@@ -154,3 +154,18 @@ def test_a_full_disk_under_stdout_gets_one_line():
     with Path("/dev/full").open("w") as full:
         result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (result.returncode, result.stderr) == (1, "Error: [Errno 28] No space left on device\n")
+
+
+def test_the_list_of_commands_cuts_no_sentence_short():
+    assert "..." not in run("--help").stdout.partition("Commands:")[2]
+
+
+def test_a_mistyped_command_gets_the_nearest():
+    result = run("evalute net.h5 data.npz")
+    assert result.exit_code == 2
+    assert "Did you mean 'evaluate'?" in result.stderr
+
+
+def test_a_class_cannot_be_left_without_a_name():
+    assert "name cannot be empty" in run("export net.h5 -o new.h5 --classes a,,b,c").stderr
+    assert not Path("new.h5").exists()

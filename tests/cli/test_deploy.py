@@ -156,7 +156,7 @@ def test_a_pipe_reads_as_its_file_does_and_as_it_arrives(name):
         ("- --filter mask", b"", "needs a window"),
         ("- --stride 0ms", b"", "1us or more"),
         ("- --masks out", b"", "finds lanes"),
-        ("nothing.dat", b"", "no such file"),
+        ("nothing.dat", b"", "No such file"),
         (".", b"", "holds no recordings"),
     ],
 )
@@ -177,6 +177,26 @@ def test_events_and_images_are_fitted_alike(rule, places):
     image = np.zeros((4, 8), np.float32)
     image[events["y"], events["x"]] = 1
     assert list(zip(*np.nonzero(fit_image(image, (4, 2), rule).T), strict=True)) == places
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+def test_sigterm_ends_a_live_stream_and_keeps_its_masks():
+    encoder = framed("det:size=64x40,top=15,bottom=10,resize=8x2,mask_size=8x2")
+    linear(encoder, PixelMask(threshold=1), 2 * np.eye(16), (2, 8)).save("lane.h5")
+    line = (
+        "-m snnkit deploy lane.h5 - --size 64x40 --backend engine --masks m --overlay o.gif --json"
+    )
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, *line.split()], bufsize=0, **pipes) as child:
+        child.stdin.write(b"x,y,t_us,p\n4,20,0,1\n4,20,45000,1\n")
+        mask = np.array(json.loads(child.stdout.readline())["mask"])
+        child.terminate()
+        assert child.wait(30) == 143
+        assert child.stderr.read().splitlines()[-1] == b"Error: terminated"
+    assert sorted(map(str, Path().iterdir())) == ["lane.h5", "m", "o.gif"]
+    with Image.open("m/000000-stdin.png") as saved, Image.open("o.gif") as gif:
+        assert np.array_equal(saved, 255 * mask)
+        assert gif.n_frames == 1
 
 
 def test_lanes_come_from_events_of_another_camera_and_from_images():
