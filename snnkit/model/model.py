@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import warnings
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,12 +16,13 @@ from snnkit.datasets import Dataset, load_data
 from snnkit.deploy.backends import open_backend
 from snnkit.encoding import ENCODERS, FRAMERS, Encoder, Framed, RawGradedSpikes, RawSpikes
 from snnkit.engine import Run
-from snnkit.errors import DataError, NetworkError, OptionError, SnnkitWarning
+from snnkit.errors import DataError, NetworkError, OptionError
 from snnkit.files import PathLike
 from snnkit.filters import FILTERS, Filter, Filters, chain
 from snnkit.filters.chains import merged
 from snnkit.model import file, formats, intake
-from snnkit.model.frames import Frame, stream
+from snnkit.model.doubts import Overflows, doubting
+from snnkit.model.frames import Frame, batches, read_out, runs_along
 from snnkit.model.readouts import READOUTS, Readout, Sum
 from snnkit.network import CONNECTIONS, NEURONS, Delta, Network, Population
 from snnkit.network.record import Record
@@ -107,7 +106,11 @@ class Model(Record):
         them, which may never end. A model that `sends_changes` goes on from the frame before; any
         other runs each from rest. The back end is held until the generator ends or is closed.
         """
-        return stream(self, frames, backend)
+        chunks = self._encode_stream(frames)
+        if backend == "engine" and self.sends_changes:  # it counts a run's steps together
+            chunks = (frame[None] for chunk in chunks for frame in chunk)
+        with open_backend(self.network, backend) as runner:
+            yield from read_out(self.readout, runs_along(runner, chunks, self.sends_changes))
 
     def open(
         self, data: Any, *, split: str | None = None, filters: Filters = (), **file_options: Any
@@ -130,26 +133,21 @@ class Model(Record):
         self, data: Dataset, batch_size: int
     ) -> Iterator[tuple[NDArray[Any], intake.Windows]]:
         """Give input spikes and the windows that they are of, batch by batch."""
-        for index, batch in enumerate(intake.windows(data, self.encoder, batch_size)):
-            spikes = self.encoder(batch.pieces)
-            if not index and (doubt := self.encoder.doubt(batch.pieces)):
-                warnings.warn(doubt, SnnkitWarning, stacklevel=2)
-            yield spikes, batch
+        encode = doubting(self.encoder)
+        for batch in intake.windows(data, self.encoder, batch_size):
+            yield encode(batch.pieces), batch
 
     def runs(self, data: Dataset, backend: str) -> Iterator[tuple[NDArray[np.float64], Run]]:
         """Give the values of the samples that each batch completes, and the back end's result.
 
         Warn of any overflow.
         """
-        overflows = Counter[str]()
+        overflows = Overflows()
         with open_backend(self.network, backend) as runner:
             for values, run in self.runs_on(data, runner.run):
-                if run.counts:
-                    overflows.update({p: int(n.sum()) for p, n in run.counts.overflows.items()})
+                overflows.add(run)
                 yield values, run
-        if where := ", ".join(map(repr, +overflows)):
-            message = f"{overflows.total()} values overflowed the chip's fields, in {where}"
-            warnings.warn(message, SnnkitWarning, stacklevel=2)
+        overflows.warn()
 
     def runs_on(
         self, data: Dataset, run: Callable[[NDArray[Any]], Run]
@@ -163,6 +161,11 @@ class Model(Record):
     def save(self, path: PathLike) -> None:
         """Write the model file. If that fails, an earlier file is left whole."""
         file.write(path, self, _KINDS)
+
+    def _encode_stream(self, frames: Any) -> Iterator[NDArray[Any]]:
+        if isinstance(frames, Iterator | list | tuple):
+            return map(doubting(self.encoder), batches(frames, self.encoder.shape, self.batch_size))
+        return (spikes for spikes, _ in self.encode(self.open(frames), self.batch_size))
 
     def _check_ends(self) -> None:
         network, encoder = self.network, self.encoder

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import time
-import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -19,13 +18,14 @@ from numpy.typing import NDArray
 from snnkit.datasets.images import is_image
 from snnkit.deploy.backends import Backend, open_backend
 from snnkit.encoding import EventFrames, LaneFrames
-from snnkit.errors import OptionError, SnnkitError, SnnkitWarning
+from snnkit.errors import OptionError, SnnkitError
 from snnkit.events import parse_time_us
 from snnkit.files import PathLike
 from snnkit.filters import Filters
 from snnkit.filters.chains import merged
 from snnkit.model import fitting
-from snnkit.model.frames import overflowed, runs_along
+from snnkit.model.doubts import Overflows, doubting
+from snnkit.model.frames import runs_along
 from snnkit.model.model import Model, as_model
 from snnkit.model.sliding import Input, InputAttack, Slider, Window, expanded, stage_of
 
@@ -106,12 +106,8 @@ def decisions(
             name, pieces, start_us, stop_us, events, first = window
             if first or not whole:
                 yield from pool()
-                whole, total, count, reached_us = (
-                    Decision(name, start_us, 0, 0, True),
-                    0.0,
-                    0,
-                    start_us,
-                )
+                whole = Decision(name, start_us, 0, 0, whole=True)
+                total, count, reached_us = 0.0, 0, start_us
             whole, total, count = whole._replace(t_us=stop_us), total + ballot, count + 1
             tally.windows += 1
             tally.events += events
@@ -163,23 +159,17 @@ def _ballots(
 ) -> Iterator[tuple[Window, NDArray[np.float64]]]:
     """Each window with the mean of its runs' ballots, as `Model.outputs` has it."""
     waiting: deque[list[Window]] = deque()
-    doubted = warned = False
+    encode, overflows = doubting(model.encoder), Overflows()
 
     def encoded(batch: list[Window]) -> NDArray[Any]:
-        nonlocal doubted
-        pieces = [piece for window in batch for piece in window.pieces]
-        if not doubted and (doubt := model.encoder.doubt(pieces)):
-            warnings.warn(doubt, SnnkitWarning, stacklevel=2)
-        doubted = True
         waiting.append(batch)
-        return model.encoder(pieces)
+        return encode([piece for window in batch for piece in window.pieces])
 
     for batches in streams:
-        for run in runs_along(model, runner, map(encoded, batches)):
+        for run in runs_along(runner, map(encoded, batches), model.sends_changes):
             batch = waiting.popleft()
-            if not warned and overflowed(run):
-                warned, message = True, f"values overflowed the chip's fields, on {batch[0].input}"
-                warnings.warn(message, SnnkitWarning, stacklevel=2)
+            overflows.add(run)
+            overflows.warn(f"on {batch[0].input}")
             ballots = model.readout.ballots(model.readout.values(run.output))
             means = ballots.reshape(len(batch), -1, *ballots.shape[1:]).mean(axis=1)
             yield from zip(batch, means, strict=True)
