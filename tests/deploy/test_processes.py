@@ -17,7 +17,7 @@ import pytest
 from random_networks import random_network
 
 from snnkit.deploy.compat import load_lava
-from snnkit.deploy.plan import Plan
+from snnkit.deploy.plan import Plan, keeps_kernel
 from snnkit.errors import BackendError
 from snnkit.network import LIF, Dense, Graded, Input, Network, Population, limits
 
@@ -141,6 +141,35 @@ def test_the_lowering_is_stock_processes_within_the_chips_fields():
                 mode = determine_sign_mode(weights)
                 on_chip = truncate_weights(clip_weights(weights, mode, 8), mode, 8)
                 assert (on_chip != weights).sum() == 0
+
+
+@isolated
+def test_the_layers_that_are_mapped_to_cores_are_those_that_are_lowered():
+    from lava.magma.core.process.ports.ports import OutPort
+    from lava.proc.conv.process import Conv as LavaConv
+
+    from snnkit.deploy.layers import layers
+    from snnkit.deploy.processes.lowering import Circuit
+
+    added = set()
+    for seed in range(60):
+        network = random_network(seed)
+        processes = Circuit(Plan(network), OutPort(network.input_shape[::-1])).processes
+        held = [layer for layer in layers(network) if layer.on_chip]
+        feeds = [(source, layer, c) for layer in held for source, c in layer.feeds]
+        neurons = [p.a_in.size for p in processes if hasattr(p, "a_in")]
+        assert sorted(neurons) == sorted(layer.size for layer in held)
+        links = [p for p in processes if hasattr(p, "a_out")]
+        ends = sorted((p.s_in.size, p.a_out.size) for p in links)
+        assert ends == sorted((source.size, layer.size) for source, layer, _ in feeds)
+        lowered = sum((p.weights.init != 0).sum() for p in links if not isinstance(p, LavaConv))
+        own = [(c, network.shapes(c)) for c in network.connections if not keeps_kernel(c)]
+        mapped = sum(np.count_nonzero(c.synapses(*shapes).weights) for c, shapes in own)
+        assert lowered == mapped + sum(c.weights.size for *_, c in feeds if not c.source)
+        added |= {"relay" for layer in held if layer.repeats != layer.owner}
+        added |= {"bias" for source, *_ in feeds if source.repeats is None}
+        added |= {"reset" for source, layer, c in feeds if source is layer and not c.source}
+    assert added == {"relay", "bias", "reset"}
 
 
 @isolated
