@@ -20,10 +20,10 @@ _STRONGER = 32
 _WORST_CASES = 2
 
 
-def silenced(layers: Sequence[Layer], data: Calibration) -> list[Layer]:
+def silenced(layers: Sequence[Layer], data: Calibration) -> tuple[Layer, ...]:
     """Give layers that compute the same, with neither weights nor bias in such channels."""
     samples = torch.from_numpy(data.encoder.normalise(data.fitted))
-    return [_silenced(*each) for each in drives(layers, samples)]
+    return tuple(_silenced(*each) for each in drives(layers, samples))
 
 
 def _silenced(layer: Layer, drive: Tensor, seen: Mapping[str, Tensor]) -> Layer:

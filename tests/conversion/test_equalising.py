@@ -39,6 +39,7 @@ def test_one_channel_of_a_large_unit_does_not_coarsen_the_rows_that_read_it(monk
     torch.manual_seed(0)
     net = nn.Sequential(nn.Conv2d(16, 16, 3, groups=16), nn.ReLU(), nn.Conv2d(16, 8, 1))
     net.requires_grad_(False)
+    net[0].weight[0] *= 30  # so that the channel is quiet, yet too near to firing to be emptied
     net[0].bias[0] = -300
     equalised = unsplit_error(net)
     monkeypatch.setattr(equalising, "lifted", lambda unit, *_: unit)

@@ -102,7 +102,12 @@ def _window(
     require(set(each(dilations, rank)) == {1}, f"dilations={dilations} is not supported")
     # The specification and onnxruntime disagree on the size of this output.
     require(not (ceil_mode and padding == "valid"), "ceil_mode with auto_pad=VALID is ambiguous")
-    return each(kernel_shape, rank), each(strides, rank), padding, bool(ceil_mode)
+    kernel, strides = each(kernel_shape, rank), each(strides, rank)
+    if padding in ("same", "same_lower"):
+        # The specification then pads by less than nothing, and runtimes differ on where to start.
+        unread = np.subtract(x.shape[2:], 1) % strides + 1 - kernel
+        require(unread.max() < 2, "auto_pad with strides this far beyond the kernel is ambiguous")
+    return kernel, strides, padding, bool(ceil_mode)
 
 
 def _padding(x: Value, auto_pad: bytes, pads: Any) -> tuple[Pair, ...] | str:

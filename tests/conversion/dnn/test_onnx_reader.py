@@ -231,6 +231,10 @@ def test_the_input_shape_fills_only_what_the_file_leaves_open(write, assert_refu
         ("y = my.domain.Relu(x)", "Relu node 'y'.*'my.domain'"),
         ("y = Relu<slope=0.1>(x)", "Relu node 'y'.*'slope'"),
         ("y = MaxPool<kernel_shape=[2, 2], dilations=[2, 2]>(x)", "MaxPool node.*dilations"),
+        (
+            'y = AveragePool<kernel_shape=[1, 1], strides=[3, 3], auto_pad="SAME_UPPER">(x)',
+            "ambiguous",
+        ),
         ("y = MaxPool<kernel_shape=[9, 9]>(x)", "larger than its input"),
         ("y = MaxPool<kernel_shape=[2, 2], strides=[0, 0]>(x)", "must be positive"),
         ("m, y = MaxPool<kernel_shape=[2, 2]>(x)", "reads 'y', which no supported operator"),
