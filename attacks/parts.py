@@ -24,7 +24,7 @@ def open_apart(
 ) -> tuple[Dataset, dict[str, Dataset]]:
     """The split to score, and those of the `wanted` splits that the data has besides it.
 
-    Splits are asked of `opener(data, split=)` by name, since not every reader says which it gave.
+    Splits are asked of `opener(data, split=)` by name.
     """
     if isinstance(data, str | PathLike):
         for name in [split] if split else ["test", "val"]:
@@ -40,7 +40,7 @@ def open_apart(
 
 def parted(data: Dataset, count: int, seed: int) -> tuple[Dataset, Dataset]:
     """A stratified draw of `count` samples, and the rest."""
-    drawn = replace(data, read=np.asarray).limit(count, seed).samples()
+    drawn = data.draw(count, seed)
     return data.subset(drawn), data.subset(np.delete(np.arange(len(data)), drawn))
 
 

@@ -19,6 +19,7 @@ from snnkit.attacks.images.base import takes_images
 from snnkit.attacks.images.pixels import Distance, Pixels
 from snnkit.attacks.victim import Victim
 from snnkit.datasets.formats import read_recording, write_recording
+from snnkit.datasets.formats.reading import check_tables
 from snnkit.datasets.formats.registry import BARE_WRITERS
 from snnkit.datasets.formats.writing import writer_of
 from snnkit.datasets.images import is_image, read_image, read_mask
@@ -115,6 +116,7 @@ def _read(model: Model, given: Any, reading: dict[str, Any]) -> Any:
             raise DataError(f"the model takes recordings of events, but {path} is an image")
         return read_image(path, (1, *framer.size[::-1]))
     size = framer.size if framer else model.encoder.sensor
+    check_tables([path], reading.get("time_unit"), reading.get("columns"), path)
     recording = read_recording(path, default_size=size, **reading)
     if not recording.duration_us:
         raise DataError(f"{path} has no events")

@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("-o", "--output", help="keep the hardened model")
     parser.add_argument("--hardened", help="score this one, and do not harden again")
     parser.add_argument("--finetune", type=int, default=0)
-    parser.add_argument("--max-cost", type=float, default=2, help="in points, on validation data")
+    parser.add_argument("--tolerance", type=float, default=2, help="in points, on validation data")
     parser.add_argument("--limit", type=int, default=200, help="test samples attacked in B")
     parser.add_argument("--knowing", type=int, default=100, help="and in C and by adaptive")
     parser.add_argument("--split", help="the split to score, if not the test split")
@@ -33,9 +33,7 @@ def main() -> None:
     if given.hardened:
         hardened = snnkit.load(given.hardened)
     else:
-        hardened = snnkit.harden(
-            model, splits, finetune=given.finetune, max_cost=given.max_cost / 100
-        )
+        hardened = snnkit.harden(model, splits, finetune=given.finetune, tolerance=given.tolerance)
         tuning = hardened.provenance["hardening"]["finetune"]
         print(f"hardened in {time.perf_counter() - started:.0f} s; fine-tuning: {tuning}")
     if given.output:

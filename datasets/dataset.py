@@ -137,19 +137,24 @@ class Dataset:
 
     def limit(self, count: int | None, seed: int = 0) -> Dataset:
         """Draw at most `count` samples, each class in proportion, and keep their order."""
+        drawn = self.draw(count, seed)
+        return self if len(drawn) == self.size else self.subset(drawn)
+
+    def draw(self, count: int | None, seed: int = 0) -> Indices:
+        """The indices, in order, of the samples that `limit` keeps."""
         if count is not None and not (isinstance(count, Integral) and count >= 1):
             raise OptionError(f"limit must be a whole number of at least 1, got {count!r}")
         if not (isinstance(seed, Integral) and seed >= 0):
             raise OptionError(f"seed must be a whole number of at least 0, got {seed!r}")
         if count is None or count >= self.size:
-            return self
+            return np.arange(self.size)
         rng = np.random.default_rng(seed)
         order = rng.permutation(self.size)
         if self.labels is not None and self.labels.ndim == 1:
             order = order[np.argsort(self.labels[order], kind="stable")]
         # Even strides through the classes, laid end to end, give each its share to within one.
         strides = (np.arange(count) * self.size + rng.integers(self.size)) // count
-        return self.subset(np.sort(order[strides]))
+        return np.sort(order[strides])
 
     def for_classes(self, count: int, names: Sequence[str] = ()) -> Dataset:
         """Renumber the labels as a model with `count` classes, perhaps named, numbers them.

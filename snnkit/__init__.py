@@ -47,8 +47,8 @@ if TYPE_CHECKING:
     from snnkit.model.exchange import export as export
     from snnkit.network import Network as Network
     from snnkit.recipes.training import train as train
-    from snnkit.search.compression import compress as compress
     from snnkit.report.conversion import convert as convert
+    from snnkit.search.compression import compress as compress
 else:
     __all__ = list(_EXPORTS)
 

@@ -18,7 +18,7 @@ def check_writable(path: PathLike, *inputs: object) -> None:
     """Fail now, and not after a long job, if `path` cannot be written or is one of `inputs`."""
     with _scratch_beside(path) as (_, final):
         for given in inputs:
-            if isinstance(given, str | os.PathLike) and Path(given).resolve() == final:
+            if isinstance(given, str | os.PathLike) and _real(given) == final:
                 raise OutputError(f"cannot write {path}: it is one of the inputs")
 
 
@@ -40,8 +40,8 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
 
     `path` must be new or empty, so that nothing is lost and no two outputs mix.
     """
-    with _failing_as_output(path):
-        final = Path(path).resolve()
+    with failing_as_output(path):
+        final = _real(path)
         # A folder that exists is filled, not replaced: it may be a mount, or the working directory.
         if existed := final.exists():
             _check_empty(path, final)
@@ -66,8 +66,8 @@ def _check_empty(path: PathLike, folder: Path, but: Path | None = None) -> None:
 
 @contextmanager
 def _scratch_beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
-    with _failing_as_output(path):
-        final = Path(path).resolve()  # write through a symlink, not over it
+    with failing_as_output(path):
+        final = _real(path)  # write through a symlink, not over it
         if final.exists() and not final.is_file():
             raise OutputError(f"cannot write {path}: it is not a regular file")
         if final.exists() and not os.access(final, os.W_OK):
@@ -81,9 +81,14 @@ def _scratch_beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
 
 
 @contextmanager
-def _failing_as_output(path: PathLike) -> Iterator[None]:
+def failing_as_output(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
         raise OutputError(f"cannot write {path}: {reason}") from error
+
+
+def _real(path: PathLike) -> Path:
+    """Not `Path.resolve`, which raises a RuntimeError on a loop of symlinks."""
+    return Path(os.path.realpath(path))

@@ -21,7 +21,7 @@ SMALLER = {
     "convert lenet.pt2": "--steps 2",
     "compress": "--tolerance 20",
     "evaluate --attack": "--limit 2",
-    "robustness --finetune": "--finetune 1 --attack frame",
+    "robustness --finetune": "--epochs 1 --attack frame",
     "search": "--trials 2 --epochs 1 --workers 1",
     "search lenet-snn": "--trials 1 --set input.steps=4 --set training.batch_size=8",
     "search threshold-window": "--trials 1",

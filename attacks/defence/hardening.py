@@ -39,7 +39,7 @@ def harden(
     filters: Filters = (),
     threat_model: str = "B",
     causal: bool = True,
-    max_cost: float = 0.02,
+    tolerance: float = 2,
     finetune: int = 0,
     split: str | None = None,
     limit: int | None = ATTACKED_SAMPLES,
@@ -52,7 +52,7 @@ def harden(
 
     Those are by default the five DVS-Attacks. `filters` lists the settings to choose from, in
     place of our own grid, which is of `causal` filters unless that is false. The one chosen costs
-    at most `max_cost` of the clean score. With `finetune`, the network is trained for that many
+    at most `tolerance` points on clean input. With `finetune`, the network is trained for that many
     epochs behind a filter and under attack, and is kept if it then does better.
 
     `limit` validation samples are attacked. `split` is the one that is to be scored afterwards;
@@ -60,8 +60,8 @@ def harden(
     """
     model = as_model(model)
     named = parsed(attacks)
-    if not 0 <= max_cost <= 1:
-        raise OptionError(f"max_cost must be from 0 to 1, got {max_cost}")
+    if not 0 <= tolerance <= 100:
+        raise OptionError(f"tolerance must be from 0 to 100 points, got {tolerance}")
     if isinstance(finetune, bool) or not isinstance(finetune, Integral) or finetune < 0:
         raise OptionError(f"finetune must be a number of epochs, got {finetune!r}")
     victim = Harness(Victim(model), threat_model).victim
@@ -74,7 +74,7 @@ def harden(
     rivals = fitting(named or parsed(DVS_ATTACKS), victim, attacked, bool(named))
     search = Search(model, data.validation, rivals, threat_model, limit, seed, progress)
     with on_cluster(cluster):
-        floor = search.clean_scores([model.filters])[0] - max_cost
+        floor = search.clean_scores([model.filters])[0] - tolerance / 100
         tried = search.run(chains, floor - _MENDABLE * bool(finetune))
         trials = ranked([trial for trial in tried if trial.affords(floor)])
         best, hardened, tuning = trials[0], replace(model, filters=trials[0].filters), None
@@ -91,9 +91,9 @@ def harden(
                 best, hardened = result, tuned
     before = next(trial for trial in trials if trial.filters == model.filters)
     if best.worst < before.clean - _HELD:
-        advice = "fine-tuning" if data.train and not finetune else "allowing a higher cost"
+        advice = "fine-tuning" if data.train and not finetune else "a higher tolerance"
         message = (
-            f"the best defence that costs at most {max_cost:.1%} on clean input keeps "
+            f"the best defence that costs at most {tolerance:g} points on clean input keeps "
             f"{best.worst:.1%} under the worst attack, of {before.clean:.1%}; try {advice}"
         )
         warnings.warn(message, SnnkitWarning, stacklevel=2)
@@ -106,7 +106,7 @@ def harden(
         "validation_samples": len(data.validation),
         "attacked_samples": len(attacked),
         "seed": int(seed),
-        "max_cost": max_cost,
+        "tolerance": tolerance,
         "settings_tried": len(chains),
         "before": before.to_dict(),
         "after": best.to_dict(),

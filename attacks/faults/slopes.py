@@ -38,7 +38,8 @@ class Slopes:
                 output = self._twin(torch.tensor(spikes))
                 totals = output[:, -1] if isinstance(self._readout, Last) else output.sum(1)
                 if totals.requires_grad:
-                    totals.backward(torch.from_numpy(by_totals[owners]))
+                    # Not `backward(gradient)`, which takes a second to import sympy.
+                    (totals * torch.from_numpy(by_totals[owners])).sum().backward()
         return {
             place: (synapses.weight.grad / synapses.scale).numpy().ravel()
             for place, synapses in self._synapses.items()

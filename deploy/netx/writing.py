@@ -14,7 +14,7 @@ from snnkit.deploy.netx.layers import BIAS_EXP
 from snnkit.deploy.pools import pool_kernel, pool_size
 from snnkit.errors import NetworkError, OutputError, SnnkitWarning
 from snnkit.files import PathLike, atomic_path
-from snnkit.network import LIF, Connection, Conv, Network, Population, limits
+from snnkit.network import LIF, Connection, Conv, Dense, Network, Population, limits
 
 _MAX_MATRIX = 1 << 26
 """The most weights of a sparse or delayed layer, which NetX takes only as a full matrix."""
@@ -131,6 +131,10 @@ def _matrix(network: Network, link: Connection) -> tuple[NDArray[Any], NDArray[A
     shape = network[link.target].size, network[link.source].size
     if shape[0] * shape[1] > max(_MAX_MATRIX, link.weights.size):
         raise NetworkError(f"NetX would need a full matrix of {shape[0]} x {shape[1]} weights")
+    if isinstance(link, Dense):
+        by_source = np.broadcast_to(link.axon_delay, network[link.source].shape).ravel()
+        held = np.broadcast_to(link.delay + by_source - bool(link.min_delay), shape)
+        return _plain(link, link.weights), held.astype(np.int8) * (link.weights != 0)
     wires = link.synapses(*network.shapes(link))
     weights, delays = np.zeros(shape, np.int32), np.zeros(shape, np.int8)
     weights[wires.targets, wires.sources] = wires.weights
@@ -140,8 +144,8 @@ def _matrix(network: Network, link: Connection) -> tuple[NDArray[Any], NDArray[A
 
 def _plain(link: Connection, weights: NDArray[Any]) -> NDArray[np.float32]:
     """The weights with their exponent in them, as NetX has none."""
-    plain = np.asarray(weights * 2.0**link.weight_exp, np.float32)
-    if (plain % 1).any():
+    plain = np.multiply(weights, 2.0**link.weight_exp, dtype=np.float32)
+    if link.weight_exp < 0 and (plain % 1).any():
         raise NetworkError(f"NetX has no weight_exp, and {link.weight_exp} leaves fractions")
     _check_weights(plain)
     return plain
@@ -152,7 +156,7 @@ def _check_weights(weights: NDArray[Any]) -> None:
     signed = low < 0 <= high  # as netx judges it
     field = limits.MIXED_WEIGHT if signed else limits.ONE_SIGNED_WEIGHT
     # netx doubles odd weights, if there is room.
-    room = 2 if signed and (weights % 2).any() else 1
+    room = 2 if signed and (weights.astype(np.int32) & 1).any() else 1
     if low * room < field.low or high * room > field.high:
         raise NetworkError(f"its weights, from {low:g} to {high:g}, do not fit NetX's 8 bits")
 

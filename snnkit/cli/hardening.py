@@ -15,9 +15,11 @@ from snnkit.cli.options import PATH, Command
 if TYPE_CHECKING:
     from snnkit.datasets import Dataset
 
+_EPOCHS = 10
+
 
 def options(command: Command) -> Command:
-    """They give `harden`, `saved`, `finetune` and `max_cost`."""
+    """They give `harden`, `saved`, `finetune`, `epochs` and `tolerance`."""
     harden = click.option(
         "--harden",
         is_flag=True,
@@ -27,30 +29,34 @@ def options(command: Command) -> Command:
         "-o", "--output", "saved", type=PATH, metavar="FILE", help="The hardened model to write."
     )
     finetune = click.option(
-        "--finetune",
-        type=click.IntRange(min=0),
-        default=0,
-        metavar="EPOCHS",
-        help="Also train the network behind the filter and under attack.",
+        "--finetune", is_flag=True, help="Also train the network behind the filter, under attack."
     )
-    max_cost = click.option(
-        "--max-cost",
+    epochs = click.option(
+        "--epochs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help=f"Fine-tune for this many epochs.  [default: {_EPOCHS}]",
+    )
+    tolerance = click.option(
+        "--tolerance",
         type=click.FloatRange(0, 100),
         metavar="POINTS",
         help="The most clean accuracy that hardening may cost.  [default: 2]",
     )
-    return harden(saved(finetune(max_cost(command))))
+    return harden(saved(finetune(epochs(tolerance(command)))))
 
 
 def check(
-    harden: bool, saved: Path | None, finetune: int, max_cost: float | None
+    harden: bool, saved: Path | None, finetune: bool, epochs: int | None, tolerance: float | None
 ) -> dict[str, Any]:
     """Refuse options that do not go together, and give those for `snnkit.harden`."""
     if harden and not saved:
         raise click.UsageError("--harden needs -o MODEL, the file to write")
-    if not harden and (saved or finetune or max_cost is not None):
-        raise click.UsageError("-o, --finetune and --max-cost go with --harden")
-    return {"finetune": finetune} | ({} if max_cost is None else {"max_cost": max_cost / 100})
+    if not harden and (saved or finetune or epochs or tolerance is not None):
+        raise click.UsageError("-o, --finetune, --epochs and --tolerance go with --harden")
+    return {"finetune": epochs or _EPOCHS * finetune} | (
+        {} if tolerance is None else {"tolerance": tolerance}
+    )
 
 
 def run(

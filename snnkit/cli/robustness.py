@@ -47,8 +47,9 @@ def robustness(
     data: Path,
     harden: bool,
     saved: Path | None,
-    finetune: int,
-    max_cost: float | None,
+    finetune: bool,
+    epochs: int | None,
+    tolerance: float | None,
     limit: int | None,
     report: Path | None,
     as_json: bool,
@@ -58,7 +59,7 @@ def robustness(
 
     Without --limit it draws 100 samples. If it is interrupted, the same command resumes.
     """
-    own = hardening.check(harden, saved, finetune, max_cost)
+    own = hardening.check(harden, saved, finetune, epochs, tolerance)
     if harden and any(settings[name] for name in ("dnn", "weights", "mean", "std")):
         raise click.UsageError("--harden is for event models, and a DNN for image models")
     written.check([saved, report], model, data, settings["dnn"], settings["weights"])

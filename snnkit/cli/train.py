@@ -23,11 +23,16 @@ recipe_changes = click.option(
 @click.argument("data", type=options.PATH)
 @options.output
 @click.option("--dnn", type=options.PATH, help="Also save the DNN of a [convert] recipe, as .pt2.")
-@click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="[default: the recipe's]")
+@click.option(
+    "--epochs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Epochs to train.  [default: the recipe's]",
+)
 @recipe_changes
 @options.filters()
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint beside the output.")
-@click.option("--device", default="cpu", metavar="cpu|cuda", help="[default: cpu]")
+@click.option("--device", default="cpu", metavar="cpu|cuda", help="Where to train.  [default: cpu]")
 @click.option(
     "--kernels",
     type=click.Choice(["snnkit", "lava-dl"]),

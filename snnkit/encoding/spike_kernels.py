@@ -27,3 +27,13 @@ def fire_at_random(key: np.uint64, levels: NDArray[np.uint32], out: NDArray[np.b
         first, row = step * len(levels), out[step]
         for pixel in range(len(levels)):
             row[pixel] = _draw(key, first + pixel) < levels[pixel]
+
+
+@kernel
+def fire_evenly(rates: NDArray[np.float32], out: NDArray[np.bool_]) -> None:
+    """Fill `out[step, pixel]` where a pixel's count of spikes, rounded to nearest, goes up."""
+    for step in range(len(out)):
+        fired = out[step]
+        for pixel in range(len(rates)):
+            rate = np.float64(rates[pixel])
+            fired[pixel] = np.floor(rate * (step + 1) + 0.5) > np.floor(rate * step + 0.5)

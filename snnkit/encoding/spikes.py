@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from snnkit.encoding.images import ImageEncoder, fit_images
-from snnkit.encoding.spike_kernels import DRAWS, fire_at_random
+from snnkit.encoding.spike_kernels import DRAWS, fire_at_random, fire_evenly
 from snnkit.errors import OptionError
 from snnkit.parallel import split, thread_map
 
@@ -80,12 +80,14 @@ class IntervalImage(SpikeImage):
     """
 
     def __call__(self, samples: ArrayLike) -> NDArray[np.bool_]:
-        rates = self.intensities(samples).astype(np.float64)
+        rates = self.intensities(samples)
         spikes = np.empty((len(rates), self.steps, *self.shape), np.bool_)
-        sent = np.zeros_like(rates)
-        for step in range(self.steps):
-            due = np.floor(rates * (step + 1) + 0.5)
-            spikes[:, step], sent = due > sent, due
+
+        def encode(part: slice) -> None:
+            for sample, out in zip(rates[part], spikes[part], strict=True):
+                fire_evenly(sample.ravel(), out.reshape(self.steps, -1))
+
+        thread_map(encode, split(len(rates)))
         return spikes
 
 

@@ -73,8 +73,9 @@ class _FolderCache(FunctionCache):
         return key, _digest(own), _digest(Path(__file__).parent)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba's own method first loads all that compiling needs, which is half of a short run.
         with suppress(OSError):  # such as another user's file
-            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+            return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -54,7 +53,7 @@ def write_frames(
     steps = chain(filters)
     whole = load_data(data, split=split, default_split="train", **file_options)
     stage = encoding.parse(encoder, whole.sensor_size) if isinstance(encoder, str) else encoder
-    sources = replace(whole, read=np.asarray).limit(limit, seed).samples()
+    sources = whole.draw(limit, seed)
     dataset = whole.subset(sources)
     _check_job(dataset, stage, bool(steps), augment)
 

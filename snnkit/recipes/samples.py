@@ -76,7 +76,7 @@ def split_data(
         raise DataError(f"the recipe learns {wanted}, but {whole.name} is labelled with {found}")
     _stage(recipe, whole)  # so that data of the wrong kind is named before any other fault
     validation = _published_validation(data, whole, reading) if recipe.training.validation else None
-    drawn = replace(whole, read=np.asarray).limit(limit, seed).samples()
+    drawn = whole.draw(limit, seed)
     train = whole.subset(drawn)
     if validation is None:
         sources = _sources(data, len(whole))[drawn]

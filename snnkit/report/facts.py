@@ -90,7 +90,8 @@ def _chip_tables(facts: Mapping[str, Any]) -> list[Table]:
     totals = {
         "energy": f"{cell(cost['energy_uj'])} uJ",
         "latency": duration(cost["latency_us"]),
-        "period": f"{duration(cost['period_us'])}, for {cost['period']:,} steps",
+        "period": f"{duration(cost['period_us'])}, for {cost['period']:,} step"
+        + "s" * (cost["period"] != 1),
         "runs averaged": cost["runs"],
     }
     return [

@@ -16,7 +16,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from snnkit.errors import OutputError
-from snnkit.files import _failing_as_output, atomic_path
+from snnkit.files import atomic_path, failing_as_output
 from snnkit.recipes.reading import recipe_toml
 from snnkit.search.plan import Plan
 from snnkit.search.results import JOURNAL, Trial
@@ -53,7 +53,7 @@ class Store:
             distributions=space.distributions(),
             user_attrs=asdict(trial),
         )
-        with _failing_as_output(self._folder / JOURNAL):
+        with failing_as_output(self._folder / JOURNAL):
             self._study.add_trial(entry)
         self.trials[trial.number] = kept
         return kept
@@ -70,14 +70,14 @@ def open_store(folder: Path, plan: Plan, identity: dict[str, Any]) -> Iterator[S
     """Begin a study in `folder`, or take up the one there if `identity` is its own."""
     check_folder(folder)
     lock = FileLock(folder / _LOCK, timeout=0)
-    with _failing_as_output(folder):
+    with failing_as_output(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
         except Timeout:
             raise OutputError(f"another search is running in {folder}") from None
     try:
-        with _failing_as_output(folder / JOURNAL):
+        with failing_as_output(folder / JOURNAL):
             store = _opened(folder, plan, json.loads(json.dumps(identity)), lock)
         yield store
     finally:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from snnkit.files import PathLike, _failing_as_output
+from snnkit.files import PathLike, failing_as_output
 from snnkit.training.loop import Epoch
 
 
@@ -22,14 +22,14 @@ def tensorboard(folder: PathLike | None) -> Iterator[Callable[[Epoch], None]]:
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.summary import scalar
 
-    with _failing_as_output(folder):
+    with failing_as_output(folder):
         Path(folder).mkdir(parents=True, exist_ok=True)
         writer = EventsWriter(str(Path(folder).resolve() / "events"))
 
     def log(epoch: Epoch) -> None:
         scalars = {"loss": epoch.loss, "validation": epoch.score, "lr": epoch.lr}
         scalars |= {f"activity/{name}": rate for name, rate in epoch.activity.items()}
-        with _failing_as_output(folder):
+        with failing_as_output(folder):
             for tag, value in scalars.items():
                 if value is not None:
                     summary = scalar(tag, value)

@@ -103,7 +103,7 @@ def test_the_chosen_filter_defends_unseen_samples_and_is_stored(data, tmp_path):
 def test_a_filter_that_costs_too_much_is_refused_however_robust(data):
     with pytest.warns(SnnkitWarning, match="keeps 0.0% under the worst attack, of 100.0%"):
         assert not snnkit.harden(MODEL, data, attacks="dash", filters=ALL_GONE).filters
-    assert snnkit.harden(MODEL, data, attacks="dash", filters=ALL_GONE, max_cost=0.5).filters
+    assert snnkit.harden(MODEL, data, attacks="dash", filters=ALL_GONE, tolerance=50).filters
 
 
 def test_the_models_own_filters_stay(data):
@@ -194,7 +194,7 @@ def test_bad_input_is_named(data, tmp_path):
         snnkit.harden(MODEL, [scene(0, 0), scene(1, 1)])
     with pytest.raises(DataError, match="needs a training split"):
         snnkit.harden(MODEL, folder(tmp_path, test=4), finetune=1)
-    for name, value in {"finetune": -1, "max_cost": 2, "limit": 0}.items():
+    for name, value in {"finetune": -1, "tolerance": 200, "limit": 0}.items():
         with pytest.raises(OptionError, match=name):
             snnkit.harden(MODEL, data, **{name: value})
 
@@ -208,8 +208,8 @@ def test_the_command_saves_the_model_and_scores_only_what_did_not_choose_it(tmp_
     assert (facts["samples"], facts["hardening"]["validation_samples"]) == (4, 2)
     assert snnkit.load(tmp_path / "hard.h5").filters == filters.chain(HOT)
     assert "kept out of the score" in CliRunner().invoke(main, [*start, *hard]).stdout
-    lavish = [*start, *hard, "--max-cost", "50", "--json"]
-    assert json.loads(CliRunner().invoke(main, lavish).stdout)["hardening"]["max_cost"] == 0.5
+    lavish = [*start, *hard, "--tolerance", "50", "--json"]
+    assert json.loads(CliRunner().invoke(main, lavish).stdout)["hardening"]["tolerance"] == 50
     for wrong in (["--harden"], ["--finetune", "1"], ["--harden", "-o", str(path)]):
         assert CliRunner().invoke(main, [*start, *wrong]).exit_code
     assert snnkit.load(path) == MODEL
