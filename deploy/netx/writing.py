@@ -144,7 +144,7 @@ def _matrix(network: Network, link: Connection) -> tuple[NDArray[Any], NDArray[A
 
 def _plain(link: Connection, weights: NDArray[Any]) -> NDArray[np.float32]:
     """The weights with their exponent in them, as NetX has none."""
-    plain = np.multiply(weights, 2.0**link.weight_exp, dtype=np.float32)
+    plain: NDArray[np.float32] = np.multiply(weights, 2.0**link.weight_exp, dtype=np.float32)
     if link.weight_exp < 0 and (plain % 1).any():
         raise NetworkError(f"NetX has no weight_exp, and {link.weight_exp} leaves fractions")
     _check_weights(plain)
