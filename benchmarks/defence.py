@@ -1,6 +1,6 @@
 """Harden a model, then score it on the test split under attack, before and after.
 
-    python benchmarks/defence.py carsnn-lite Prophesee_Dataset_n_cars --finetune 10 -o hard.h5
+    python benchmarks/defence.py carsnn-lite Prophesee_Dataset_n_cars --finetune 10 --tolerance 4
 
 The target is held against the first model's clean score: the filter may cost 2 points, and the
 worst of the five DVS-Attacks in threat model B 3. Threat model C and `adaptive` stand beside it.

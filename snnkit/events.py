@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -102,7 +102,7 @@ class Recording:
 
     def with_events(self, events: Events) -> Recording:
         """The same sensor and span, with events that are known to fit them."""
-        return Recording(events, self.size, self.start_us, self.stop_us)
+        return replace(self, events=events)
 
 
 def make_events(x: ArrayLike, y: ArrayLike, t: ArrayLike, p: ArrayLike) -> Events:

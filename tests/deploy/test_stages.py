@@ -16,7 +16,7 @@ RECORDING = Recording.of(make_events(x, y, t, p), (120, 100))
 
 def test_the_manuals_graph_gives_the_engines_values(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_recording("car_td.dat", RECORDING)
+    write_recording("car.dat", RECORDING)
     page, names = (Path(__file__).parents[2] / "docs/deploy.md").read_text(), {}
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(code, names)

@@ -69,7 +69,9 @@ def test_a_recipe_learns_and_runs_alike_everywhere(name, monkeypatch):
     )
     data, settings = shortened(name)
     # With the same samples in every epoch, only learning can lower the loss.
-    settings |= {"augment": {}, "training.validation": 0, "training.batch_size": 2}
+    # Statistics of just two samples would swamp that, where layers are normalised.
+    batch = 4 if read_recipe(name).neuron.normalise else 2
+    settings |= {"augment": {}, "training.validation": 0, "training.batch_size": batch}
     model = snnkit.train(name, data, epochs=16, set=settings)
     losses = [epoch["loss"] for epoch in model.provenance["history"]]
     assert np.mean(losses[-3:]) < 0.7 * losses[0], losses
