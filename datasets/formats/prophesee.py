@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snnkit.datasets.formats import binary
 from snnkit.datasets.formats.binary import Bytes, Codec, State, little16, little32, put, unwrapped
@@ -78,8 +79,16 @@ def _dat_header(sized: bool, span: Recording, count: int) -> bytes:
 
 def _pack_dat(events: Events) -> Iterator[Any]:
     binary.check_times(events, 1 << 32, "DAT")
-    x, y, p = (events[name].astype(np.uint32) for name in "xyp")
-    yield np.stack([events["t"].astype(np.uint32), x | y << 14 | p << 28], axis=1, dtype="<u4")
+    words = np.empty((len(events), 2), np.uint32)
+    _encode_dat(events, words)
+    yield words.astype("<u4", copy=False)
+
+
+@kernel
+def _encode_dat(events: Events, words: NDArray[np.uint32]) -> None:
+    for index in range(len(events)):
+        event = events[index]
+        words[index, 0], words[index, 1] = event.t, event.x | event.y << 14 | event.p << 28
 
 
 @kernel

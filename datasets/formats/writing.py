@@ -13,6 +13,7 @@ from snnkit.datasets.formats.registry import BARE_WRITERS, WRITERS, Writer
 from snnkit.errors import DataError, OutputError, SnnkitWarning
 from snnkit.events import Events, Recording, extent
 from snnkit.files import PathLike, atomic_path
+from snnkit.filters.selection import checked
 
 
 def write_recording(
@@ -79,7 +80,11 @@ def _checked(chunks: Iterable[Recording]) -> Iterator[Recording]:
             start_us = chunk.start_us
         elif chunk.size != last.size or chunk.start_us < last.stop_us:
             raise DataError("chunks must have one sensor size, and follow each other in time")
-        last = Recording.of(chunk.events, chunk.size, chunk.start_us, chunk.stop_us)
+        events, (width, height), _ = checked(chunk.events)
+        # Sorted events that fit the sensor need only their ends checked against the span.
+        fits = len(events) and width <= chunk.size[0] and height <= chunk.size[1]
+        ends = events[[0, -1]] if fits else events
+        last = Recording.of(ends, chunk.size, chunk.start_us, chunk.stop_us).with_events(events)
         check_span(start_us, last.stop_us)
         yield last
     if last is None:
