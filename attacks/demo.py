@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from snnkit.attacks.grid import one_torch_thread
 from snnkit.attacks.robustness import robustness
 from snnkit.attacks.verdict import Robustness
 from snnkit.datasets.dataset import each
 from snnkit.datasets.simulator import simulated
+from snnkit.parallel import one_torch_thread
 from snnkit.recipes.training import train
 
 _TRAINED, _ATTACKED, _EPOCHS = 1200, 32, 6

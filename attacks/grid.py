@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +16,7 @@ from snnkit.attacks.victim import Victim
 from snnkit.filters import Filter
 from snnkit.filters.chains import spelt
 from snnkit.model import Model
+from snnkit.parallel import one_torch_thread
 
 if TYPE_CHECKING:
     from snnkit.attacks.images.source import Source
@@ -153,16 +154,3 @@ def _trial(outcome: Outcome, transferred: Outcome) -> Trial:
     return Trial(
         outcome.score, outcome.fooled, added, removed, moved, int(queries), *blind, *distance
     )
-
-
-@contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """A gradient's last bits follow the thread count, and must be the same here as in a worker."""
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -11,7 +11,6 @@ from snnkit.attacks.choice import Attacks, fitting, listed, parsed
 from snnkit.attacks.defence.candidates import candidates
 from snnkit.attacks.defence.search import Progress, Search, ranked
 from snnkit.attacks.defence.splits import Splits, split_data
-from snnkit.attacks.faults.bits import superseded
 from snnkit.attacks.harness import Harness
 from snnkit.attacks.victim import Victim
 from snnkit.errors import DataError, OptionError, SnnkitWarning
@@ -20,6 +19,7 @@ from snnkit.filters import CausalFilter, Filter, Filters
 from snnkit.filters.chains import merged, spelt
 from snnkit.model import Model
 from snnkit.model.model import as_model
+from snnkit.model.provenance import superseded
 from snnkit.parallel import Cluster, on_cluster
 
 DVS_ATTACKS = ("sparse", "frame", "corner", "dash", "mf-dash")

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from snnkit.engine.program import as_bytes
 from snnkit.errors import OptionError
 from snnkit.model import Model
+from snnkit.model.provenance import superseded
 from snnkit.network import Connection, Network, limits
 
 BITS = 8
-_STILL_TRUE = "mean", "std", "coding", "steps", "settings", "flips", "flipped_bits"
 
 
 class Flip(NamedTuple):
@@ -80,12 +80,6 @@ def flipped(model: Model, flips: Flips) -> Model:
     rows, old = _rows(flips), model.provenance
     facts = superseded(model, "before_flips") | {"flips": old.get("flips", 0) + len(rows)}
     return replace(model, network=flipped_network(model.network, rows), provenance=facts)
-
-
-def superseded(model: Model, under: str) -> dict[str, Any]:
-    """Provenance for `model` once it is changed: what still holds, and the old `under` a key."""
-    old = model.provenance
-    return {key: old[key] for key in _STILL_TRUE if key in old} | {under: old.get(under, old)}
 
 
 def _holding(old: Connection, weights: NDArray[np.int32]) -> list[Connection]:

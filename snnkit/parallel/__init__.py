@@ -1,6 +1,6 @@
 """Spreading work over threads, over local processes, or over a Dask cluster."""
 
-from snnkit.parallel.threads import split, thread_count, thread_map
+from snnkit.parallel.threads import one_torch_thread, split, thread_count, thread_map
 from snnkit.parallel.workers import (
     Cluster,
     Items,
@@ -16,6 +16,7 @@ __all__ = [
     "Items",
     "Workers",
     "on_cluster",
+    "one_torch_thread",
     "open_workers",
     "process_map",
     "split",

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -68,3 +69,16 @@ def split(count: int, threads: int | None = None, most: int = 256) -> list[slice
     """
     size = min(most, max(1, count // (4 * (threads or thread_count()))))
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """A gradient's last bits follow the thread count, and must be the same here as in a worker."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -14,13 +14,13 @@ import numpy as np
 from snnkit import attacks, specs
 from snnkit.attacks.attacker import Attacker
 from snnkit.attacks.batches import BATCH, Batches
-from snnkit.attacks.grid import one_torch_thread
 from snnkit.attacks.images.base import takes_images
 from snnkit.attacks.victim import pixels_of
 from snnkit.datasets import Dataset
 from snnkit.errors import OptionError
 from snnkit.model import Model
 from snnkit.model.evaluation import labelled, scored
+from snnkit.parallel import one_torch_thread
 from snnkit.search import budget
 
 if TYPE_CHECKING:

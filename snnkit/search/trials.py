@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from snnkit.attacks.grid import one_torch_thread
+from snnkit.attacks import parts
 from snnkit.datasets import Dataset
 from snnkit.errors import SnnkitError, SnnkitWarning, TrainingError
 from snnkit.filters import chain
 from snnkit.model import Model
+from snnkit.parallel import one_torch_thread
 from snnkit.recipes.samples import Splits, prepare, stored
 from snnkit.recipes.training import course_of, finished
 from snnkit.search.objectives import Objective, is_settled, measure, settled
@@ -154,17 +155,7 @@ def in_memory(splits: Splits) -> Splits:
 
 
 def _held(data: Dataset) -> Dataset:
-    samples = data.samples()
-    read = samples.__getitem__ if isinstance(samples, np.ndarray) else _Listed(samples)
-    return replace(data, read=read, labels=np.asarray(data.labels))
-
-
-@dataclass(frozen=True)
-class _Listed:
-    samples: Sequence[Any]
-
-    def __call__(self, indices: Any) -> list[Any]:
-        return [self.samples[index] for index in indices]
+    return replace(parts.in_memory(data), labels=np.asarray(data.labels))
 
 
 def file_of(model: Model) -> bytes:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from snnkit.attacks.faults.bits import superseded
 from snnkit.attacks.faults.rerun import Rerun
 from snnkit.conversion.coding import check_tolerance
 from snnkit.datasets import Dataset
@@ -15,6 +14,7 @@ from snnkit.errors import OptionError, SnnkitWarning
 from snnkit.files import PathLike
 from snnkit.model import Model
 from snnkit.model.model import as_model
+from snnkit.model.provenance import superseded
 from snnkit.search.compression.budget import Budget
 from snnkit.search.compression.judging import Check, Loss, halves, loss_of
 from snnkit.search.compression.ladder import Ladder, first
